@@ -1,0 +1,1 @@
+"""Predict which of a shop's visitors will buy, and what."""

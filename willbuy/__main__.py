@@ -1,0 +1,3 @@
+from willbuy.cli.main import main
+
+main()

@@ -1,0 +1,5 @@
+"""Commands that read or write logs and predictions."""
+
+import typer
+
+commands = typer.Typer()

@@ -1,0 +1,5 @@
+"""Commands that show and change the home."""
+
+import typer
+
+commands = typer.Typer()

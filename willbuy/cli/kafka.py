@@ -1,0 +1,5 @@
+"""Commands that talk to Kafka."""
+
+import typer
+
+commands = typer.Typer()

@@ -1,0 +1,5 @@
+"""Commands that score."""
+
+import typer
+
+commands = typer.Typer()

@@ -1,0 +1,5 @@
+"""Commands that train."""
+
+import typer
+
+commands = typer.Typer()

@@ -1,0 +1,1 @@
+"""Visits, counts, features and scoring, with no Kafka, files or clock."""

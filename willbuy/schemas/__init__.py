@@ -1,0 +1,1 @@
+"""The contracts: events, messages and settings."""

@@ -1,0 +1,97 @@
+"""Every setting, declared once: each is a flag, a WILLBUY_* variable and a key of willbuy.toml."""
+
+import os
+import re
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta
+
+from willbuy.schemas.errors import WillbuyError
+from willbuy.schemas.times import DAY, SECOND, parse_duration
+
+FILE = Path("willbuy.toml")
+
+
+def _means(description: str, **limits: Any) -> Meta:
+    return Meta(description=description, **limits)
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A flag beats a variable, which beats the file."""
+
+    home: Annotated[str, _means("Models and history, shared by all processes.")] = "~/.willbuy"
+    state: Annotated[str, _means("Workers' RocksDB folders; under the home if empty.")] = ""
+    timeout: Annotated[str, _means("The gap between clicks that ends a visit.")] = "60m"
+    carts: Annotated[bool, _means("Use cart events; they are ignored otherwise.")] = True
+
+    brokers: Annotated[str, _means("Kafka's host:port list.")] = "127.0.0.1:9092"
+    topic_prefix: Annotated[str, _means("Each prefix is a stream of its own.")] = ""
+    clicks_topic: Annotated[str, _means("The clicks topic, if not the prefix + clicks.")] = ""
+    buys_topic: Annotated[str, _means("The buys topic, if not the prefix + buys.")] = ""
+    partitions: Annotated[int, _means("Partitions of the topics willbuy creates.", ge=1)] = 4
+    start: Annotated[str, _means("Where a new stream starts: earliest, latest or a time.")] = (
+        "earliest"
+    )
+    security_protocol: Annotated[
+        Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"], _means("How to reach Kafka.")
+    ] = "PLAINTEXT"
+    sasl_mechanism: Annotated[
+        Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"], _means("How to log in to Kafka.")
+    ] = "PLAIN"
+    sasl_username: Annotated[str, _means("The Kafka user.")] = ""
+    sasl_password: Annotated[str, _means("The Kafka user's password.")] = ""
+    ssl_cafile: Annotated[str, _means("The CA to trust (PEM); the system's if empty.")] = ""
+    ssl_certfile: Annotated[str, _means("A client certificate (PEM).")] = ""
+    ssl_keyfile: Annotated[str, _means("The client certificate's key (PEM).")] = ""
+
+    host: Annotated[str, _means("The worker's HTTP address; all but loopback need a token.")] = (
+        "127.0.0.1"
+    )
+    token: Annotated[str, _means("The bearer token of the worker's HTTP port.")] = ""
+    live: Annotated[bool, _means("Publish scores of open sessions.")] = True
+
+    window: Annotated[str, _means("How much of the newest history models train on.")] = "365d"
+    keep_versions: Annotated[int, _means("How many model versions are kept.", ge=2)] = 10
+
+    def __post_init__(self) -> None:
+        if not SECOND <= self.timeout_ms <= DAY:
+            raise WillbuyError(f"The timeout is {self.timeout}; it must be from 1s to 24h.")
+        parse_duration(self.window)
+        for name in (self.topic_prefix, self.clicks_topic, self.buys_topic):
+            if not re.fullmatch(r"[A-Za-z0-9._-]{0,200}", name):
+                raise WillbuyError(f"{name!r} cannot name a topic. Use letters, digits and . _ -")
+
+    def __repr__(self) -> str:
+        return "Settings(...)"  # Some are secrets.
+
+    @property
+    def timeout_ms(self) -> int:
+        return parse_duration(self.timeout)
+
+    @property
+    def home_path(self) -> Path:
+        return Path(self.home).expanduser()
+
+    def topic(self, name: str) -> str:
+        """Give the Kafka name of clicks, buys, predictions, scores, rejects or an internal topic."""
+        own = {"clicks": self.clicks_topic, "buys": self.buys_topic}.get(name)
+        return own or self.topic_prefix + name
+
+
+def load_settings(**flags: object) -> Settings:
+    """Merge willbuy.toml, the environment and the flags that are not None."""
+    try:
+        values = tomllib.loads(FILE.read_text("utf-8-sig")) if FILE.exists() else {}
+    except ValueError as error:
+        raise WillbuyError(f"{FILE} is not valid TOML: {error}") from None
+    for name in Settings.__struct_fields__:
+        for value in (os.environ.get(f"WILLBUY_{name.upper()}"), flags.get(name)):
+            if value is not None:
+                values[name] = value
+    try:
+        return msgspec.convert(values, Settings, strict=False)
+    except msgspec.ValidationError as error:
+        raise WillbuyError(f"A setting is wrong: {error}. See `willbuy COMMAND --help`.") from None

@@ -1,0 +1,1 @@
+"""Log files, and all that is kept in the home."""

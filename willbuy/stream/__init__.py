@@ -1,0 +1,1 @@
+"""All that talks to Kafka or serves HTTP."""
