@@ -1,0 +1,252 @@
+"""Clients for the cluster in the settings, and sending in bulk."""
+
+import asyncio
+import logging
+import ssl
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
+from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.conn import collect_hosts, create_conn
+from aiokafka.errors import (
+    KafkaError,
+    KafkaTimeoutError,
+    SaslAuthenticationFailed,
+    UnsupportedSaslMechanismError,
+)
+from aiokafka.protocol.metadata import MetadataRequest
+
+from willbuy.engine.kernel import Array, kernel
+from willbuy.schemas.errors import WillbuyError
+from willbuy.schemas.settings import Settings
+
+if TYPE_CHECKING:
+    from faust.auth import Credentials
+
+CONNECT_SECONDS = 8
+SEND_SECONDS = 90
+"""How long a send waits for its acknowledgements: enough for a broker to restart."""
+
+# aiokafka logs every retry as an error. What it gives up on is raised, and reported once.
+logging.getLogger("aiokafka").addHandler(logging.NullHandler())
+
+
+def connection(settings: Settings) -> dict[str, Any]:
+    """Give the arguments that every aiokafka client takes."""
+    options: dict[str, Any] = {
+        "bootstrap_servers": [address.strip() for address in settings.brokers.split(",")],
+        "client_id": "willbuy",
+        "security_protocol": settings.security_protocol,
+    }
+    if settings.security_protocol.endswith("SSL"):
+        options["ssl_context"] = _tls(settings)
+    if settings.security_protocol.startswith("SASL"):
+        if not (settings.sasl_username and settings.sasl_password):
+            raise WillbuyError(
+                f"{settings.security_protocol} needs a login. "
+                "Set WILLBUY_SASL_USERNAME and WILLBUY_SASL_PASSWORD."
+            )
+        options["sasl_mechanism"] = settings.sasl_mechanism
+        options["sasl_plain_username"] = settings.sasl_username
+        options["sasl_plain_password"] = settings.sasl_password
+    return options
+
+
+def faust_credentials(settings: Settings) -> "Credentials | None":
+    """Give the same connection as `faust.App`'s `broker_credentials`."""
+    from faust.auth import SASLCredentials, SSLCredentials
+
+    context = connection(settings).get("ssl_context")
+    if settings.security_protocol.startswith("SASL"):
+        return SASLCredentials(
+            username=settings.sasl_username,
+            password=settings.sasl_password,
+            mechanism=settings.sasl_mechanism,
+            ssl_context=context,
+        )
+    return SSLCredentials(context) if context else None
+
+
+def _tls(settings: Settings) -> ssl.SSLContext:
+    files = settings.ssl_cafile
+    try:
+        context = ssl.create_default_context(cafile=files or None)
+        if settings.ssl_certfile:
+            files = f"{settings.ssl_certfile} {settings.ssl_keyfile}".strip()
+            # An empty password makes an encrypted key fail, where OpenSSL would prompt for one.
+            context.load_cert_chain(settings.ssl_certfile, settings.ssl_keyfile or None, "")
+    except OSError as error:
+        raise WillbuyError(
+            f"Cannot load {files} for TLS: {error.strerror}. Give unencrypted PEM files."
+        ) from None
+    return context
+
+
+async def reach(settings: Settings) -> None:
+    """Raise, with the cause, unless a broker lets us in. aiokafka's clients drop the cause."""
+    options = connection(settings)
+    try:
+        hosts = collect_hosts(options.pop("bootstrap_servers"))
+    except ValueError:
+        hosts = []
+    if not hosts or not all(host and 0 < port < 2**16 for host, port, _ in hosts):
+        raise WillbuyError("WILLBUY_BROKERS must be a list like kafka-1:9092,kafka-2:9092.")
+    for host, port, _ in hosts:
+        try:
+            async with asyncio.timeout(CONNECT_SECONDS):
+                link = await create_conn(host, port, **options)
+                try:
+                    await link.send(MetadataRequest([]))
+                finally:
+                    link.close()
+            return
+        except (OSError, KafkaError) as error:
+            cause = error
+    raise WillbuyError(_why_not(settings, cause))
+
+
+def _why_not(settings: Settings, error: Exception) -> str:
+    kafka = f"Kafka at {settings.brokers}"
+    if isinstance(error, SaslAuthenticationFailed | UnsupportedSaslMechanismError):
+        return (
+            f"{kafka} refused the {settings.sasl_mechanism} login. Check WILLBUY_SASL_USERNAME, "
+            "WILLBUY_SASL_PASSWORD and WILLBUY_SASL_MECHANISM."
+        )
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return (
+            f"The certificate of {kafka} is not trusted: {error.verify_message.rstrip('.')}. "
+            "Check the address, and set WILLBUY_SSL_CAFILE to the CA that signed it."
+        )
+    if isinstance(error, KafkaError | ssl.SSLError | ConnectionResetError):
+        return (
+            f"{kafka} hung up on a {settings.security_protocol} connection. Check "
+            "WILLBUY_SECURITY_PROTOCOL, and WILLBUY_SSL_CERTFILE if it wants a client certificate."
+        )
+    return (
+        f"Cannot reach {kafka}. Start one with `willbuy broker`, or set WILLBUY_BROKERS "
+        "and WILLBUY_SECURITY_PROTOCOL."
+    )
+
+
+@asynccontextmanager
+async def _running(
+    settings: Settings, start: Callable[[], Awaitable[None]], stop: Callable[[], Awaitable[None]]
+) -> AsyncIterator[None]:
+    try:
+        await reach(settings)
+        await start()
+        yield
+    except KafkaError as error:
+        raise WillbuyError(
+            f"Kafka at {settings.brokers} failed: {error}. Check that it is up, that its "
+            "advertised addresses can be reached, and this user's rights."
+        ) from error
+    finally:
+        with suppress(TimeoutError):  # A producer would wait for a lost broker for ever.
+            await asyncio.wait_for(stop(), CONNECT_SECONDS)
+
+
+@asynccontextmanager
+async def producer(settings: Settings, **options: Any) -> AsyncIterator[AIOKafkaProducer]:
+    """Open a producer whose retries neither repeat nor reorder records."""
+    defaults = {"acks": "all", "enable_idempotence": True, "max_batch_size": 2**19}
+    client = AIOKafkaProducer(**connection(settings) | defaults | options)
+    try:
+        async with _running(settings, client.start, client.stop):
+            yield client
+    finally:
+        await client.client.close()  # A stop that was cut short leaves the connections open.
+
+
+@asynccontextmanager
+async def consumer(settings: Settings, **options: Any) -> AsyncIterator[AIOKafkaConsumer]:
+    """Open a consumer of committed records, in no group: `assign` its partitions."""
+    defaults = {
+        "enable_auto_commit": False,
+        "auto_offset_reset": "earliest",
+        "isolation_level": "read_committed",
+    }
+    client = AIOKafkaConsumer(**connection(settings) | defaults | options)
+    async with _running(settings, client.start, client.stop):
+        yield client
+
+
+@asynccontextmanager
+async def admin(settings: Settings) -> AsyncIterator[AIOKafkaAdminClient]:
+    client = AIOKafkaAdminClient(**connection(settings))
+    async with _running(settings, client.start, client.close):
+        yield client
+
+
+async def send_all(
+    producer: AIOKafkaProducer,
+    topic: str,
+    keys: Sequence[bytes],
+    values: Sequence[bytes],
+    partitions: Array | int,
+) -> None:
+    """Send records, in order within each partition, and wait until all are acknowledged."""
+    acks = []
+    try:
+        async with asyncio.timeout(SEND_SECONDS):
+            for partition, rows in _by_partition(partitions, len(values)):
+                for batch in _batches(producer, keys, values, rows):
+                    acks.append(await producer.send_batch(batch, topic, partition=partition))
+            for ack in acks:
+                await ack
+    except TimeoutError:
+        raise KafkaTimeoutError(f"{topic} took no records for {SEND_SECONDS} s") from None
+    finally:
+        for ack in acks:
+            ack.cancel()  # After a failure, so that asyncio does not report each one again.
+
+
+def _by_partition(partitions: Array | int, size: int) -> Iterator[tuple[int, Sequence[int]]]:
+    if isinstance(partitions, np.ndarray):
+        for partition in np.flatnonzero(np.bincount(partitions)).tolist():
+            yield partition, np.flatnonzero(partitions == partition).tolist()
+    elif size:
+        yield int(partitions), range(size)
+
+
+def _batches(
+    producer: AIOKafkaProducer, keys: Sequence[bytes], values: Sequence[bytes], rows: Sequence[int]
+) -> Iterator[Any]:
+    batch = producer.create_batch()
+    for row in rows:
+        # An empty batch takes a record of any size.
+        while batch.append(key=keys[row], value=values[row], timestamp=None) is None:
+            yield batch
+            batch = producer.create_batch()
+    yield batch
+
+
+def partitions_of(keys: Sequence[bytes], count: int) -> Array:
+    """Give the partition that Java's and aiokafka's producers choose for each key."""
+    sizes = np.fromiter(map(len, keys), np.int64, len(keys))
+    return _murmur2(np.frombuffer(b"".join(keys), np.uint8), sizes) % count
+
+
+@kernel
+def _murmur2(text: Array, sizes: Array) -> Array:
+    """Hash keys that lie end to end, to 31 bits."""
+    factor, word = 0x5BD1E995, 0xFFFFFFFF
+    hashes, at = np.empty(len(sizes), np.int64), 0
+    for index in range(len(sizes)):
+        bits = 0x9747B28C ^ sizes[index]
+        for left in range(sizes[index], 0, -4):
+            piece = 0
+            for byte in range(min(left, 4)):
+                piece |= int(text[at]) << 8 * byte
+                at += 1
+            if left >= 4:
+                piece = piece * factor & word
+                bits = (bits * factor ^ (piece ^ piece >> 24) * factor) & word
+            else:
+                bits = (bits ^ piece) * factor & word
+        bits = (bits ^ bits >> 13) * factor & word
+        hashes[index] = (bits ^ bits >> 15) & 0x7FFFFFFF
+    return hashes
