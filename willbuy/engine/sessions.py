@@ -71,8 +71,8 @@ class Sessions:
         self._size = size
         return refused
 
-    def would_reopen(self, events: Events, time: int) -> bool:
-        """Tell whether events could join a visit that `finish(time)` would end."""
+    def must_finish(self, events: Events, time: int) -> bool:
+        """Tell whether events would fare differently after `finish(time)`."""
         return bool(_any_overdue(self._index, events.rows, time))
 
     def finish(self, time: int) -> Finished:
@@ -242,8 +242,8 @@ def _slots(index: Array, keys: Array) -> Array:
 @kernel
 def _any_overdue(index: Array, rows: Array, time: int) -> bool:
     for at in range(len(rows)):
-        if rows[at].ts < time:
-            session = index[slot_of(index, rows[at].session)]
-            if session.held and session.due < time:
-                return True
+        session = index[slot_of(index, rows[at].session)]
+        is_full = session.held + len(rows) > MAX_OPEN_EVENTS
+        if session.held and session.due < time and (rows[at].ts < time or is_full):
+            return True
     return False

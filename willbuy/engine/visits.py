@@ -36,6 +36,16 @@ class Visits:
     events: Events
 
     @classmethod
+    def starting_at(cls, starts: Array, events: Events) -> Self:
+        """Rebuild labelled visits from their `own_events` and the row where each starts."""
+        spans, rows = np.zeros(len(starts), SPAN), events.rows
+        spans["start"], spans["stop"] = starts, np.append(starts[1:], len(rows))
+        spans["split"] = starts + np.add.reduceat(rows["kind"] != BUY, starts, dtype=np.int64)
+        spans["session"], spans["labelled"] = rows["session"][starts], True
+        spans["first"], spans["last"] = rows["ts"][starts], rows["ts"][spans["split"] - 1]
+        return cls(spans, events)
+
+    @classmethod
     def concat(cls, batches: Sequence[Self]) -> Self:
         """Join batches, keeping only the events in use."""
         spans = np.concatenate([each.spans for each in batches], dtype=SPAN)

@@ -1,0 +1,49 @@
+"""Walk through time: score each visit with the counts before its end, and then count it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from willbuy.engine.counts import Counts
+from willbuy.engine.features import describe
+from willbuy.engine.kernel import Array
+from willbuy.engine.known import Past, merge
+from willbuy.engine.model import Model, Scores
+from willbuy.engine.sessions import Finished, Sessions
+from willbuy.engine.visits import Visits
+
+
+@dataclass(frozen=True, slots=True)
+class Scored:
+    visits: Visits
+    scores: Scores
+    in_history: Array
+
+
+@dataclass(slots=True)
+class Scorer:
+    """The counts of all known visits that ended before `time`."""
+
+    past: Past
+    counts: Counts
+    time: int
+
+    def advance(
+        self,
+        finished: Finished,
+        sessions: Sessions,
+        model: Model | None,
+        wanted: Callable[[Array], Array],
+    ) -> Iterator[Scored]:
+        """Move on to `finished.time`, and score the visits whose spans are `wanted`."""
+        if finished.time <= self.time:
+            return
+        for merged in merge(self.past, self.time, finished, sessions):
+            chosen = wanted(merged.visits.spans)
+            if model is None or not chosen.any():
+                self.counts.add(merged.counted)
+                continue
+            visits = merged.visits[chosen]
+            ends = visits.spans["last"] + sessions.timeout
+            features = describe(self.counts, visits, ends, merged.counted, merged.counted_at)
+            yield Scored(visits, model.score(features), merged.in_history[chosen])
+        self.time = finished.time

@@ -1,0 +1,195 @@
+"""The visits that models are trained on: immutable parts, and an index that names them."""
+
+import time
+import uuid
+from collections.abc import Iterable, Iterator
+from typing import Self
+
+import msgspec
+import numpy as np
+from filelock import FileLock
+
+from willbuy.engine.events import NO_EVENTS, Events
+from willbuy.engine.kernel import Array
+from willbuy.engine.known import twins_in
+from willbuy.engine.sessions import Finished
+from willbuy.engine.visits import Visits
+from willbuy.schemas.errors import WillbuyError
+from willbuy.schemas.settings import Settings
+from willbuy.schemas.times import DAWN, FOREVER
+from willbuy.storage import home
+from willbuy.storage.past import Chunk, Part, Past, folder_of, write_frame, write_visits
+from willbuy.storage.registry import Registry
+
+CHUNK_EVENTS = 250_000
+
+
+class Cursor(msgspec.Struct, frozen=True):
+    """How far a stream's session log is archived, and a file with what was open there."""
+
+    offset: int
+    file: str
+
+
+class Index(home.Document):
+    rules: home.Rules
+    parts: list[Part] = []
+    cursors: dict[str, Cursor] = {}
+    drops: int = 0
+
+
+class History:
+    """Read freely. To change it, enter it (one process at a time), add or drop, and `commit`.
+
+    with History(settings) as history:
+        history.add(finished, "clicks.dat")
+        train(history.past())  # If this fails, the history stays as it was.
+        history.commit()
+    """
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.folder = folder_of(settings)
+        self._lock = FileLock(settings.home_path / "history.lock")
+        self.index = self._stored()
+
+    def __enter__(self) -> Self:
+        self._lock.acquire()
+        self.index = self._stored()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            self.index = self._stored()
+            self._sweep()
+        finally:
+            self._lock.release()
+
+    def past(self) -> Past:
+        self.index.rules.check(self.settings, "The history")
+        return Past(self.settings, self.index.parts)
+
+    def add(self, finished: Iterable[Finished], source: str, until: int = FOREVER) -> Part | None:
+        """Add the labelled visits with a last click before `until`, and the loose buys.
+
+        Give the new part, or None if the history holds all of it already.
+        """
+        past, buys = self.past(), [NO_EVENTS]
+
+        def new_visits() -> Iterator[Visits]:
+            for each in finished:
+                spans = each.visits.spans
+                visits = each.visits[spans["labelled"] & (spans["last"] < until)]
+                is_held = np.zeros(len(visits), bool)
+                for held, ours, theirs in twins_in(past, visits):
+                    is_held[ours] = True
+                    buys.append(_buys_not_in(visits[ours].buys(), held[theirs].buys()))
+                buys.append(each.loose_buys)
+                yield visits[~is_held]
+
+        chunks = list(self._write_chunks(new_visits()))
+        loose_buys = _buys_not_in(Events.concat(buys), past.loose_buys())
+        if not chunks and not len(loose_buys):
+            return None
+        part = self._part(source, chunks, loose_buys)
+        self.index.parts.append(part)
+        return part
+
+    def archive(self, finished: Iterable[Finished], stream: str, source: str) -> Part | None:
+        """Add a stream's visits. `move_cursor` must follow before the commit."""
+        if part := self.add(finished, source):
+            self.index.parts[-1] = part = msgspec.structs.replace(part, stream=stream, offset=-1)
+        return part
+
+    def move_cursor(self, stream: str, offset: int, entries: Iterable[bytes]) -> None:
+        file = f"{uuid.uuid4().hex}.cursor"
+        home.write_bytes(self.folder / file, home.framed(entries))
+        self.index.cursors[stream] = Cursor(offset, file)
+        self.index.parts = [
+            msgspec.structs.replace(part, offset=offset) if part.offset < 0 else part
+            for part in self.index.parts
+        ]
+
+    def cursor(self, stream: str) -> Iterator[bytes] | None:
+        cursor = self.index.cursors.get(stream)
+        return home.read_framed(self.folder / cursor.file) if cursor else None
+
+    def drop(self, ids: list[str], since: int = DAWN, until: int = FOREVER) -> int:
+        """Take a period out of the named parts, or of all. Give how many visits went."""
+        if unknown := set(ids) - {part.id for part in self.index.parts}:
+            raise WillbuyError(
+                f"The history has no part {min(unknown)}. See `willbuy history list`."
+            )
+        before, parts = len(Past(self.settings, self.index.parts)), []
+        for part in self.index.parts:
+            if ids and part.id not in ids:
+                parts.append(part)
+            elif (since, until) != (DAWN, FOREVER):
+                parts.append(self._without(part, since, until))
+        parts = [part for part in parts if part.visits or part in self.index.parts]
+        self.index.drops += parts != self.index.parts
+        self.index.parts = parts
+        return before - len(Past(self.settings, parts))
+
+    def commit(self) -> None:
+        assert self._lock.is_locked
+        home.write(self.folder / "index.json", self.index)
+
+    def _stored(self) -> Index:
+        index = home.read(self.folder / "index.json", Index)
+        if index and (index.parts or index.cursors):
+            return index
+        return Index(rules=home.Rules.of(self.settings), drops=index.drops if index else 0)
+
+    def _without(self, part: Part, since: int, until: int) -> Part:
+        past = Past(self.settings, [part])
+        buys = past.loose_buys()
+        kept = buys[(buys.rows["ts"] < since) | (buys.rows["ts"] >= until)]
+        if len(kept) == len(buys) and next(past.visits(since, until), None) is None:
+            return part
+        visits = (each for span in ((DAWN, since), (until, FOREVER)) for each in past.visits(*span))
+        rest = self._part(part.source, list(self._write_chunks(visits)), kept)
+        return msgspec.structs.replace(rest, stream=part.stream, offset=part.offset)
+
+    def _write_chunks(self, batches: Iterable[Visits]) -> Iterator[Chunk]:
+        for visits in _regrouped(batches):
+            file, spans = f"{uuid.uuid4().hex}.parquet", visits.spans
+            write_visits(self.folder / file, visits)
+            buyers = int(np.count_nonzero(spans["stop"] > spans["split"]))
+            yield Chunk(file, int(spans["last"][0]), int(spans["last"][-1]) + 1, len(spans), buyers)
+
+    def _part(self, source: str, chunks: list[Chunk], loose_buys: Events) -> Part:
+        name = uuid.uuid4().hex
+        write_frame(self.folder / f"{name}.parquet", loose_buys.to_frame())
+        return Part(name[:8], source, int(time.time() * 1000), tuple(chunks), f"{name}.parquet")
+
+    def _sweep(self) -> None:
+        """Delete the files that neither the index nor a model version names."""
+        parts = Registry(self.settings).parts_in_use()
+        if parts is None:
+            return
+        used = {"index.json", *(cursor.file for cursor in self.index.cursors.values())}
+        used.update(file for part in (*self.index.parts, *parts) for file in part.files)
+        for path in self.folder.glob("*"):
+            if path.name not in used and path.suffix != ".json":
+                path.unlink()
+
+
+def _regrouped(batches: Iterable[Visits]) -> Iterator[Visits]:
+    """Join batches until each has about CHUNK_EVENTS events."""
+    held, size = [], 0
+    for visits in batches:
+        held.append(visits)
+        size += int((visits.spans["stop"] - visits.spans["start"]).sum())
+        if size >= CHUNK_EVENTS * 0.8:
+            yield Visits.concat(held)
+            held, size = [], 0
+    if size:
+        yield Visits.concat(held)
+
+
+def _buys_not_in(buys: Events, known: Events) -> Events:
+    def keys(events: Events) -> Array:
+        return events.rows["session"] * 31 + events.rows["item"] + events.rows["ts"]  # type: ignore[no-any-return]
+
+    return buys[~np.isin(keys(buys), keys(known))].pack()

@@ -1,0 +1,188 @@
+"""Model versions, which never change, and the pointer to the one that serves."""
+
+import hashlib
+import re
+import shutil
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from willbuy.engine.counts import Counts
+from willbuy.engine.model import Model
+from willbuy.engine.visits import LONGEST
+from willbuy.schemas.errors import WillbuyError
+from willbuy.schemas.settings import Settings
+from willbuy.schemas.times import DAWN
+from willbuy.storage import home
+from willbuy.storage.past import Part, Past, folder_of
+from willbuy.storage.version import COUNTS, MANIFEST, SUMS, Manifest, Version
+
+
+class Pointer(home.Document):
+    """Which version serves."""
+
+    current: str | None = None
+    earlier: list[str] = []  # what rollbacks return to, the latest last
+    changed: int = 0
+    rolled_back: list[str] = []  # what rollbacks left since the last promotion
+
+
+class Registry:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.folder = settings.home_path / "models"
+        self._lock = FileLock(settings.home_path / "models.lock")
+
+    def names(self) -> list[str]:
+        """List the versions, oldest first."""
+        found = (path.name for path in self.folder.glob("v*"))
+        return sorted(filter(_is_name, found), key=lambda name: int(name[1:]))
+
+    def pointer(self) -> Pointer:
+        return home.read(self.folder / "current.json", Pointer) or Pointer()
+
+    def resolve(self, name: str | None = None) -> str:
+        """Check a version's name, or give the current one's."""
+        name = name or self.pointer().current
+        if name is None:
+            raise WillbuyError(
+                f"There is no model in {self.settings.home_path}. Run `willbuy retrain` first."
+            )
+        name = "v" + name.lower().removeprefix("v")
+        if name not in self.names():
+            raise WillbuyError(f"There is no model {name}. See `willbuy models list`.")
+        return name
+
+    def manifest(self, name: str) -> Manifest:
+        if not (manifest := home.read(self.folder / name / MANIFEST, Manifest)):
+            raise _damaged(name, f"{MANIFEST} is missing")
+        return manifest
+
+    def load(self, name: str | None = None, threads: int = 0) -> Version:
+        """Load a version, by default the current one, once every file of it has been checked."""
+        name = self.resolve(name)
+        folder = self.folder / name
+        try:
+            sums = (folder / SUMS).read_bytes()
+            if sums != _checksums(folder):
+                raise _damaged(name, "its files do not match their checksums")
+        except OSError as error:
+            raise _damaged(name, str(error)) from None
+        manifest = self.manifest(name)
+        manifest.rules.check(self.settings, f"Model {name}")
+        for file in (file for part in manifest.parts for file in part.files):
+            if not (folder_of(self.settings) / file).exists():
+                raise _damaged(name, f"its history's file {file} is missing")
+        files = {file: (folder / file).read_bytes() for file in manifest.model_files}
+        return Version(name, folder, manifest, Model.from_files(files, threads))
+
+    def publish(
+        self,
+        model: Model,
+        past: Past,
+        *,
+        drops: int,
+        trained: tuple[int, int],
+        notes: dict[str, Any],
+        extras: Mapping[str, bytes] | None = None,
+    ) -> str:
+        """Store a new version and name it. It serves only once it is promoted.
+
+        `past` is the committed history with its count of `drops`, `trained` the period of last
+        clicks that the model saw, and `extras` more files, such as the report.
+        """
+        # Short of the end, so that a stream that overlaps the newest visits can start from it.
+        counted_until = max(past.until - 3 * LONGEST, DAWN)
+        counts = Counts()
+        for visits in past.visits(until=counted_until):
+            counts.add(visits)
+        files = model.to_files()
+        manifest = Manifest(
+            created=_now(),
+            rules=home.Rules.of(self.settings),
+            parts=past.parts,
+            drops=drops,
+            trained=trained,
+            counted_until=counted_until,
+            model_files=list(files),
+            notes=notes,
+        )
+        with FileLock(self.settings.home_path / "publish.lock"):
+            draft = self.folder / "draft"
+            shutil.rmtree(draft, ignore_errors=True)
+            for file, data in {**files, **(extras or {})}.items():
+                home.write_bytes(draft / file, [data])
+            home.write_bytes(draft / COUNTS, home.framed(counts.changes(whole=True).entries))
+            home.write(draft / MANIFEST, manifest)
+            home.write_bytes(draft / SUMS, [_checksums(draft)])
+            name = f"v{max((int(each[1:]) for each in self.names()), default=0) + 1}"
+            draft.rename(self.folder / name)
+        return name
+
+    def promote(self, name: str) -> str:
+        with self._lock:
+            name, old = self.load(name).name, self.pointer()
+            earlier = [each for each in (*old.earlier, old.current) if each and each != name]
+            self._point(Pointer(current=name, earlier=earlier))
+        return name
+
+    def rollback(self) -> str:
+        """Return to the version that served before the current one."""
+        with self._lock:
+            old = self.pointer()
+            earlier = [name for name in old.earlier if name in self.names()]
+            if not (earlier and old.current):
+                raise WillbuyError("No version served before this one. See `willbuy models list`.")
+            name = self.load(earlier.pop()).name
+            left = [*old.rolled_back, old.current]
+            self._point(Pointer(current=name, earlier=earlier, rolled_back=left))
+        return name
+
+    def prune(self) -> list[str]:
+        """Delete all but the newest versions, the current one and the one before it."""
+        with self._lock:
+            pointer = self.pointer()
+            old = self.names()[: -self.settings.keep_versions]
+            old = [name for name in old if name not in (pointer.current, *pointer.earlier[-1:])]
+            for name in old:
+                shutil.rmtree(self.folder / "pruned", ignore_errors=True)
+                shutil.rmtree((self.folder / name).rename(self.folder / "pruned"))
+        return old
+
+    def parts_in_use(self) -> list[Part] | None:
+        """List the parts of the history that versions count with, or None if one cannot tell."""
+        try:
+            return [part for name in self.names() for part in self.manifest(name).parts]
+        except WillbuyError:
+            return None
+
+    def _point(self, pointer: Pointer) -> None:
+        pointer.changed = _now()
+        home.write(self.folder / "current.json", pointer)
+
+
+def _is_name(name: str) -> bool:
+    return bool(re.fullmatch(r"v\d+", name))
+
+
+def _now() -> int:
+    return int(time.time() * 1000)
+
+
+def _checksums(folder: Path) -> bytes:
+    """List a folder's files as `sha256sum` does."""
+    lines = []
+    for path in sorted(folder.iterdir()):
+        if path.name != SUMS and not path.name.startswith("."):
+            with path.open("rb") as file:
+                lines.append(f"{hashlib.file_digest(file, 'sha256').hexdigest()}  {path.name}\n")
+    return "".join(lines).encode()
+
+
+def _damaged(name: str, how: str) -> WillbuyError:
+    return WillbuyError(
+        f"Model {name} is damaged: {how}. Use `willbuy models rollback`, or retrain."
+    )

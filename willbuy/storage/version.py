@@ -1,0 +1,68 @@
+"""A model version: the model, and the history that its counts start from."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from willbuy.engine.counts import Counts
+from willbuy.engine.messages import predictions_of
+from willbuy.engine.model import Model
+from willbuy.engine.scorer import Scored, Scorer
+from willbuy.engine.sessions import Finished
+from willbuy.engine.visits import LONGEST
+from willbuy.schemas.messages import Prediction
+from willbuy.schemas.times import DAWN
+from willbuy.storage import home
+from willbuy.storage.past import Part, Past
+
+MANIFEST, COUNTS, SUMS = "version.json", "counts.bin", "SHA256SUMS"
+
+
+class Manifest(home.Document):
+    created: int
+    rules: home.Rules
+    parts: tuple[Part, ...]
+    drops: int  # how often something had been taken out of the history
+    trained: tuple[int, int]  # the period of last clicks that the model saw; the end is exclusive
+    counted_until: int  # COUNTS holds the parts' visits with an earlier last click
+    model_files: list[str]
+    notes: dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Version:
+    name: str
+    folder: Path
+    manifest: Manifest
+    model: Model
+
+    def scorer(self, past: Past, first: Finished) -> Scorer:
+        """Start a scorer for a stream whose first step is `first`.
+
+        The stored counts are a shortcut past the history. They serve if they hold nothing that
+        the stream could hold too, and lack nothing of `past`.
+        """
+        until, timeout = self.manifest.counted_until, past.timeout
+        earliest = first.visits.spans["first"].min(initial=first.time - timeout - LONGEST)
+        others = (part for part in past.parts if part not in self.manifest.parts)
+        if until + timeout > earliest or any(c.since < until for p in others for c in p.chunks):
+            return Scorer(past, Counts(), DAWN)
+        return Scorer(past, self._stored_counts(), until + timeout)
+
+    def counts(self, past: Past) -> Counts:
+        """Count the version's whole history."""
+        counts = self._stored_counts()
+        for visits in past.visits(since=self.manifest.counted_until):
+            counts.add(visits)
+        return counts
+
+    def predictions(self, scored: Scored) -> list[Prediction]:
+        (since, until), lasts = self.manifest.trained, scored.visits.spans["last"]
+        in_sample = scored.in_history & (since <= lasts) & (lasts < until)
+        timeout = self.manifest.rules.timeout
+        return predictions_of(scored.visits, scored.scores, in_sample, self.name, timeout)
+
+    def _stored_counts(self) -> Counts:
+        counts = Counts()
+        counts.restore(home.read_framed(self.folder / COUNTS))
+        return counts
