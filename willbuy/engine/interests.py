@@ -1,0 +1,93 @@
+"""A visit seen item by item: what both the counts and the features start from."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from willbuy.engine.kernel import Array, kernel
+from willbuy.engine.visits import Visits
+from willbuy.schemas.events import CART
+
+MOST_ITEMS = 200
+MOST_CLICKS = 1000
+"""A visit with more of either is a bot's: it is not counted, and is described up to the limit."""
+
+INTEREST = np.dtype(
+    [
+        ("item", "<i8"),
+        ("category", "<i8"),  # of its first row
+        ("row", "<i8"),  # its first row among the events
+        ("first_at", "<i4"),  # ms from the visit's start to its first row
+        ("last_at", "<i4"),
+        ("dwell", "<i4"),  # ms from each of its rows to the visit's next
+        ("first_place", "<i2"),  # its first row's place in the visit, from 0
+        ("last_place", "<i2"),
+        ("clicks", "<i2"),
+        ("carts", "<i2"),
+        ("stays", "<i2"),  # runs of its rows; 0 for an item that was only bought
+        ("bought", "?"),
+        ("spare", "u1"),
+    ]
+)
+
+OUTLINE = np.dtype(
+    [
+        ("last", "<i8"),
+        ("start", "<i8"),  # its interests are start:stop, in order of appearance
+        ("stop", "<i8"),
+        ("length", "<i2"),  # how many clicks and carts they cover
+        ("bot", "?"),
+        ("bought", "?"),
+        ("spare", "<i4"),
+    ]
+)
+
+
+class Interests(NamedTuple):
+    """An OUTLINE for each visit, and an INTEREST for each of its distinct items."""
+
+    visits: Array
+    items: Array
+
+
+def interests(visits: Visits, *, with_buys: bool) -> Interests:
+    spans = visits.spans
+    room = np.minimum(spans["stop" if with_buys else "split"] - spans["start"], MOST_ITEMS).sum()
+    found = Interests(np.zeros(len(spans), OUTLINE), np.zeros(room, INTEREST))
+    size = _gather(spans, visits.events.rows, with_buys, found.visits, found.items)
+    return Interests(found.visits, found.items[:size])
+
+
+@kernel
+def _gather(spans: Array, rows: Array, with_buys: bool, outlines: Array, items: Array) -> int:
+    size = 0
+    for index in range(len(spans)):
+        span, visit = spans[index], outlines[index]
+        visit.last, visit.start = span.last, size
+        previous = -1
+        for at in range(span.start, span.stop if with_buys else span.split):
+            row, place, found = rows[at], at - span.start, visit.start
+            while found < size and items[found].item != row.item:
+                found += 1
+            if found - visit.start == MOST_ITEMS or (place == MOST_CLICKS and at < span.split):
+                visit.bot = True
+                break
+            item = items[found]
+            is_new = found == size
+            if is_new:
+                item.item, item.category, item.row = row.item, row.category, at
+                size += 1
+            if at >= span.split:
+                item.bought = visit.bought = True
+                continue
+            item.last_at, item.last_place = row.ts - span.first, place
+            if is_new:
+                item.first_at, item.first_place = item.last_at, place
+            item.carts += row.kind == CART
+            item.clicks += row.kind != CART
+            item.stays += found != previous
+            if place:
+                items[previous].dwell += row.ts - rows[at - 1].ts
+            previous, visit.length = found, place + 1
+        visit.stop = size
+    return size
