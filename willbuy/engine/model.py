@@ -6,11 +6,11 @@ from typing import Self
 import msgspec
 import numpy as np
 
+from willbuy.engine.cascade import Cascade, Scores
 from willbuy.engine.columns import DEFINITION, FEATURES
 from willbuy.engine.features import Features
 from willbuy.engine.kernel import Array
 from willbuy.engine.predictors import Trees
-from willbuy.engine.scorer import Scorer, Scores
 from willbuy.schemas.errors import WillbuyError
 
 __all__ = ["Model", "Scores"]
@@ -28,8 +28,8 @@ class _Header(msgspec.Struct):
 class Model(msgspec.Struct, frozen=True):
     """A visit's result never depends on what else is in the batch."""
 
-    finished: Scorer
-    live: Scorer
+    finished: Cascade
+    live: Cascade
 
     def score(self, features: Features) -> Scores:
         """Score finished visits. A basket is empty unless its visit will buy."""

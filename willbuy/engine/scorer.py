@@ -1,79 +1,49 @@
-"""The two stages: will the visit buy, and if it may, which items."""
+"""Walk through time: score each visit with the counts before its end, and then count it."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-import msgspec
-import numpy as np
-
-from willbuy.engine.decision import Rule, Thresholds, best_baskets, likeliest_first, top
-from willbuy.engine.features import Features, bounds_of
+from willbuy.engine.counts import Counts
+from willbuy.engine.features import describe
 from willbuy.engine.kernel import Array
-from willbuy.engine.predictors import Predictor, blend, logit, sigmoid
+from willbuy.engine.known import Past, merge
+from willbuy.engine.model import Model, Scores
+from willbuy.engine.sessions import Finished, Sessions
+from willbuy.engine.visits import Visits
 
 
 @dataclass(frozen=True, slots=True)
-class Scores:
-    probability: Array  # that each visit buys
-    will_buy: Array
-    bounds: Array  # visit i has the basket bounds[i]:bounds[i + 1], likeliest item first
-    item_rows: Array  # for each basket entry, a row of the visits' events that holds its item
-    item_probability: Array  # given that the visit buys
+class Scored:
+    visits: Visits
+    scores: Scores
+    in_history: Array
 
 
-class Stage(msgspec.Struct, frozen=True):
-    """A blend of predictors, calibrated by a straight line on the scale of logits."""
+@dataclass(slots=True)
+class Scorer:
+    """The counts of all known visits that ended before `time`."""
 
-    predictors: tuple[Predictor, ...]
-    slope: float = 1.0
-    intercept: float = 0.0
+    past: Past
+    counts: Counts
+    time: int
 
-    def __call__(self, features: Features) -> Array:
-        return sigmoid(self.slope * logit(blend(self.predictors, features)) + self.intercept)
-
-
-class Gate(msgspec.Struct, frozen=True):
-    """The paper's pruning: visits that its first model holds hopeless go no further."""
-
-    first: Stage
-    rule: Thresholds
-    slope: float = 1.0  # calibrates the first model again, on the visits that stop here
-    intercept: float = 0.0
-
-    def __call__(self, features: Features) -> tuple[Array, Array]:
-        """Give each visit's probability if it stops here, and the places of those that pass."""
-        probability = self.first(features)
-        passed = np.flatnonzero(self.rule.within_reach(probability, features.sizes))
-        return sigmoid(self.slope * logit(probability) + self.intercept), passed
-
-
-class Scorer(msgspec.Struct, frozen=True):
-    visit: Stage
-    item: Stage  # the paper's Thresholds take P(item); ExpectedScore takes P(item | a buy)
-    rule: Rule
-    gate: Gate | None = None
-
-    def score(self, features: Features, *, always_items: bool = False) -> Scores:
-        """Give baskets for visits that will buy or, with `always_items`, for all."""
-        if self.gate:
-            probability, asked = self.gate(features)
-            probability[asked] = self.visit(features[asked])
-        else:
-            probability, asked = self.visit(features), np.arange(len(features))
-        if not always_items:
-            asked = asked[self.rule.within_reach(probability[asked], features.sizes[asked])]
-            features = features[asked]
-
-        output = self.item(features)
-        order = likeliest_first(features.bounds, output)
-        ranked, owners = output[order], asked.repeat(features.sizes)
-        chosen = self.rule.choose(probability[asked], features.bounds, ranked)
-        will_buy = np.zeros(len(probability), bool)
-        will_buy[owners[chosen]] = True
-        if always_items:
-            chosen = top(features.bounds, best_baskets(features.bounds, ranked)[0])
-
-        owners, ranked = owners[chosen], ranked[chosen]
-        if isinstance(self.rule, Thresholds):
-            ranked = np.minimum(ranked / probability[owners], 1)
-        bounds = bounds_of(np.bincount(owners, minlength=len(probability)))
-        return Scores(probability, will_buy, bounds, features.rows[order[chosen]], ranked)
+    def advance(
+        self,
+        finished: Finished,
+        sessions: Sessions,
+        model: Model | None,
+        wanted: Callable[[Array], Array],
+    ) -> Iterator[Scored]:
+        """Move on to `finished.time`, and score the visits whose spans are `wanted`."""
+        if finished.time <= self.time:
+            return
+        for merged in merge(self.past, self.time, finished, sessions):
+            chosen = wanted(merged.visits.spans)
+            if model is None or not chosen.any():
+                self.counts.add(merged.counted)
+                continue
+            visits = merged.visits[chosen]
+            ends = visits.spans["last"] + sessions.timeout
+            features = describe(self.counts, visits, ends, merged.counted, merged.counted_at)
+            yield Scored(visits, model.score(features), merged.in_history[chosen])
+        self.time = finished.time
