@@ -10,18 +10,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from willbuy.schemas.errors import WillbuyError
-from willbuy.stream.kafka import consumer, partitions_of, producer, send_all
+from willbuy.stream.kafka import consumer, partitions_of, producer, read_until, send_all
 from willbuy.stream.topics import Topic, cluster_id, ensure_topics
 
 
 async def values_in(settings, topic, partition):
-    where, values = TopicPartition(topic, partition), []
-    async with consumer(settings, fetch_max_wait_ms=10) as reader:
+    where = TopicPartition(topic, partition)
+    async with consumer(settings) as reader:
         reader.assign([where])
-        end = (await reader.end_offsets([where]))[where]
-        while await reader.position(where) < end:
-            values += [each.value for each in (await reader.getmany(timeout_ms=50)).get(where, [])]
-    return values
+        ends = await reader.end_offsets([where])
+        return [each.value async for batch in read_until(reader, ends) for each in batch]
 
 
 @given(st.lists(st.binary(max_size=40)), st.integers(1, 1000))

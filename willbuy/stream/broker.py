@@ -224,7 +224,7 @@ def _classpath() -> str:
 def _download(jars: Path) -> None:
     import jgo
 
-    print(f"Fetching Apache Kafka {VERSION} (60 MB, once) into {jars}", file=sys.stderr)
+    print(f"Fetching Apache Kafka {VERSION} (45 MB, once) into {jars}", file=sys.stderr)
     partial = jars.with_name("partial")
     shutil.rmtree(partial, ignore_errors=True)
     partial.mkdir()

@@ -1,14 +1,14 @@
-"""Clients for the cluster in the settings, and sending in bulk."""
+"""Clients for the cluster in the settings, and reading and sending in bulk."""
 
 import asyncio
 import logging
 import ssl
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRecord, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.conn import collect_hosts, create_conn
 from aiokafka.errors import (
@@ -27,8 +27,8 @@ if TYPE_CHECKING:
     from faust.auth import Credentials
 
 CONNECT_SECONDS = 8
-SEND_SECONDS = 90
-"""How long a send waits for its acknowledgements: enough for a broker to restart."""
+PATIENCE_SECONDS = 90
+"""How long an answer may take once connected: enough for a broker to restart."""
 
 # aiokafka logs every retry as an error. What it gives up on is raised, and reported once.
 logging.getLogger("aiokafka").addHandler(logging.NullHandler())
@@ -132,12 +132,23 @@ def _why_not(settings: Settings, error: Exception) -> str:
 
 
 @asynccontextmanager
+async def patience(doing: str) -> AsyncIterator[None]:
+    """Limit a step that aiokafka would retry for ever."""
+    try:
+        async with asyncio.timeout(PATIENCE_SECONDS):
+            yield
+    except TimeoutError:
+        raise KafkaTimeoutError(f"no answer for {PATIENCE_SECONDS} s while {doing}") from None
+
+
+@asynccontextmanager
 async def _running(
     settings: Settings, start: Callable[[], Awaitable[None]], stop: Callable[[], Awaitable[None]]
 ) -> AsyncIterator[None]:
     try:
         await reach(settings)
-        await start()
+        async with patience("connecting"):
+            await start()
         yield
     except KafkaError as error:
         raise WillbuyError(
@@ -181,6 +192,23 @@ async def admin(settings: Settings) -> AsyncIterator[AIOKafkaAdminClient]:
         yield client
 
 
+async def read_until(
+    consumer: AIOKafkaConsumer, ends: Mapping[TopicPartition, int]
+) -> AsyncIterator[list[ConsumerRecord]]:
+    """Read assigned partitions from their positions up to these offsets, a fetch at a time."""
+    while True:
+        fetched = {}
+        async with patience("reading"):
+            while not fetched:
+                # Positions, not records, show the end: transactions leave offsets without one.
+                behind = [each for each in ends if await consumer.position(each) < ends[each]]
+                if not behind:
+                    return
+                fetched = await consumer.getmany(*behind, timeout_ms=20)
+        for partition, records in fetched.items():
+            yield [record for record in records if record.offset < ends[partition]]
+
+
 async def send_all(
     producer: AIOKafkaProducer,
     topic: str,
@@ -191,14 +219,12 @@ async def send_all(
     """Send records, in order within each partition, and wait until all are acknowledged."""
     acks = []
     try:
-        async with asyncio.timeout(SEND_SECONDS):
+        async with patience(f"writing to {topic}"):
             for partition, rows in _by_partition(partitions, len(values)):
                 for batch in _batches(producer, keys, values, rows):
                     acks.append(await producer.send_batch(batch, topic, partition=partition))
             for ack in acks:
                 await ack
-    except TimeoutError:
-        raise KafkaTimeoutError(f"{topic} took no records for {SEND_SECONDS} s") from None
     finally:
         for ack in acks:
             ack.cancel()  # After a failure, so that asyncio does not report each one again.

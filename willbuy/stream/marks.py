@@ -14,13 +14,14 @@ class Mark(msgspec.Struct, frozen=True, kw_only=True):
 
     Once a partition has shown a mark, only marks move its time, until one with `end`, whose time is
     the newest event + the timeout + 1. Within a partition, marks never go back in time.
+    A replay writes in transactions, so read its topics as `read_committed`.
     """
 
     format: Literal[1] = 1
     time: int
     end: bool = False
     replay: str = ""  # a digest of the events, by which an interrupted replay knows its own marks
-    sent: int = 0  # how many of its events, over all partitions, are dated before `time`
+    sent: int = 0  # how many of its events, over all partitions, have been sent
 
     def encode(self) -> bytes:
         return msgspec.json.encode(self)
