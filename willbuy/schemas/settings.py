@@ -27,6 +27,22 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     timeout: Annotated[str, _means("The gap between clicks that ends a visit.")] = "60m"
     carts: Annotated[bool, _means("Use cart events; they are ignored otherwise.")] = True
 
+    # Each takes names separated by commas; empty for the usual ones (mapping.py).
+    session_field: Annotated[str, _means("The column or dotted path of the session id.")] = ""
+    time_field: Annotated[str, _means("The column or dotted path of the time.")] = ""
+    item_field: Annotated[str, _means("The column or dotted path of the item id.")] = ""
+    type_field: Annotated[str, _means("The column or dotted path of the event type.")] = ""
+    category_field: Annotated[str, _means("The column or dotted path of the category.")] = ""
+    user_field: Annotated[str, _means("The column or dotted path of the user id.")] = ""
+    price_field: Annotated[str, _means("The column or dotted path of a buy's price.")] = ""
+    quantity_field: Annotated[str, _means("The column or dotted path of a buy's quantity.")] = ""
+    items_field: Annotated[str, _means("The dotted path of an order's array of items.")] = ""
+    click_types: Annotated[str, _means("The event types that are clicks, like view,look.")] = ""
+    cart_types: Annotated[str, _means("The event types that put an item in the cart.")] = ""
+    buy_types: Annotated[str, _means("The event types that are buys.")] = ""
+    date_order: Annotated[Literal["auto", "dmy", "mdy"], _means("How to read 01/02/2024.")] = "auto"
+    encoding: Annotated[str, _means("The encoding of log files, like cp1252 or utf-16.")] = "utf-8"
+
     brokers: Annotated[str, _means("Kafka's host:port list.")] = "127.0.0.1:9092"
     topic_prefix: Annotated[str, _means("Each prefix is a stream of its own.")] = ""
     clicks_topic: Annotated[str, _means("The clicks topic, if not the prefix + clicks.")] = ""

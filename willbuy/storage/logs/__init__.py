@@ -1,0 +1,115 @@
+"""The one reader of a shop's logs.
+
+A file is split into cells of text (files, delimited, records, tables), the cells are checked and
+made events (cells, times), and the events are put in time order (sorting).
+"""
+
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from willbuy.engine.events import Events
+from willbuy.schemas.errors import WillbuyError
+from willbuy.schemas.events import BUY, CLICK, MAX_AHEAD
+from willbuy.schemas.mapping import Mapping
+from willbuy.schemas.settings import Settings
+from willbuy.storage.logs.cells import Cells, Checked, check
+from willbuy.storage.logs.files import split_file
+from willbuy.storage.logs.finding import find_logs, kind_by_name
+from willbuy.storage.logs.report import Report
+from willbuy.storage.logs.sorting import TimeSort
+from willbuy.storage.logs.tables import from_pandas, split_table, wanted_columns
+from willbuy.storage.logs.times import evident_date_order
+
+
+class Log:
+    """Checked events in time order. It can be read any number of times."""
+
+    def __init__(self, events: TimeSort, report: Report) -> None:
+        self._events, self._report = events, report
+        self.size = report.kinds.total()
+        self.first, self.last = report.first, report.last
+        self.labelled = report.kinds[BUY] > 0
+
+    def frames(self) -> Iterator[pl.DataFrame]:
+        """Give TABLEs of some 250,000 rows."""
+        for frame in self._events:
+            yield frame if self.labelled else frame.with_columns(labelled=False)
+
+    def chunks(self) -> Iterator[Events]:
+        return map(Events.from_frame, self.frames())
+
+    def report(self) -> str:
+        """Say which columns were taken, what was found and what was left out."""
+        return str(self._report)
+
+
+def read_log(paths: Sequence[Path], settings: Settings) -> Log:
+    """Read log files, or folders of them."""
+    files, passed_over = find_logs(paths)
+    reading = _Reading(settings, Report(passed_over))
+    for file in files:
+        unit = "row" if file.suffix in (".parquet", ".pq") else "line"
+        blocks = split_file(file, reading.mapping, settings.encoding)
+        reading.add(str(file), unit, blocks, kind_by_name(file))
+    return reading.finish(", ".join(map(str, paths)))
+
+
+def read_frame(frame: Any, settings: Settings) -> Log:
+    """Read a polars or pandas data frame. Its rows are clicks unless a column tells their type."""
+    table = frame.lazy().collect() if hasattr(type(frame), "lazy") else from_pandas(frame)
+    reading = _Reading(settings, Report([]))
+    try:
+        table = table[wanted_columns(table.schema, reading.mapping)]
+    except WillbuyError as error:
+        raise WillbuyError(f"The data frame: {error}") from None
+    reading.add("the data frame", "row", [split_table(table, 0, reading.mapping)], CLICK)
+    return reading.finish("the data frame")
+
+
+class _Reading:
+    def __init__(self, settings: Settings, report: Report) -> None:
+        self.mapping = Mapping.of(settings)
+        self._report, self._events = report, TimeSort()
+        self._horizon = time.time_ns() // 10**6 + MAX_AHEAD
+
+    def add(self, source: str, unit: str, blocks: Iterable[Cells], kind: int | None) -> None:
+        mapping = self.mapping
+        for cells in blocks:
+            if kind is None:
+                kind = BUY if "quantity" in cells.taken and "type" not in cells.taken else CLICK
+            checked = check(cells, mapping, kind)
+            if "ambiguous_date" in checked.faults["cause"]:
+                mapping = replace(mapping, date_order=evident_date_order(cells.rows["time"]))
+                checked = check(cells, mapping, kind)
+            checked = self._without_future(checked)
+            self._report.add(source, unit, cells.taken, checked)
+            self._report.refuse_bad_rows(more_to_come=True)
+            self._events.add(checked.events.drop("record"))
+
+    def finish(self, sources: str) -> Log:
+        self._report.refuse_bad_rows()
+        log = Log(self._events, self._report)
+        if not log.size:
+            advice = "If its event types have other names, set --click-types and --buy-types."
+            raise WillbuyError(
+                f"There are no events in {sources}. {advice}\n{log.report()}".strip()
+            )
+        if not log.labelled:
+            self._report.notes.append("There are no buys, so these clicks are unlabelled.")
+        return log
+
+    def _without_future(self, checked: Checked) -> Checked:
+        ahead = checked.events["ts"] > self._horizon
+        if not ahead.any():
+            return checked
+        detail = pl.format("{} UTC is in the future.", pl.from_epoch("ts", "ms"))
+        faults = checked.events.filter(ahead).select(
+            "record", cause=pl.lit("future"), detail=detail
+        )
+        faults = pl.concat([checked.faults, faults.unique("record", maintain_order=True)])
+        return Checked(checked.events.filter(~ahead), faults, checked.ignored)

@@ -1,0 +1,83 @@
+"""Typed tables, split into cells: Parquet files and data frames."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import polars as pl
+
+from willbuy.schemas.errors import WillbuyError
+from willbuy.schemas.mapping import REQUIRED, Mapping, plain
+from willbuy.storage.logs.cells import Cells, Fault
+from willbuy.storage.logs.records import split_records
+
+
+def choose_columns(header: Sequence[str], mapping: Mapping) -> dict[str, str]:
+    """Give the column of each role, or say which is missing."""
+    taken = mapping.columns(header)
+    if "session" not in taken:
+        taken = mapping.by_user().columns(header)
+    taken.pop("items", None)
+    if missing := [role for role in REQUIRED if role not in taken]:
+        flags = ", ".join(f"--{role}-field" for role in missing)
+        seen = ", ".join(repr(name[:30]) for name in header[:30])
+        if "\0" in "".join(header):
+            raise WillbuyError("this is not text in the encoding set. Try --encoding utf-16.")
+        raise WillbuyError(
+            f"found no column for the {' or the '.join(missing)} among {seen}. "
+            f"Name the columns in a header, and set {flags}."
+        )
+    return taken
+
+
+def wanted_columns(schema: pl.Schema, mapping: Mapping) -> list[str]:
+    """Give the columns that a role may be in, or all if there are too few to go by."""
+    paths = [path for names in mapping.fields.values() for path in names]
+    heads = {plain(head) for path in paths for head in (path, path.partition(".")[0])}
+    wanted = [name for name in schema if plain(name) in heads]
+    if not any(schema[name].is_nested() for name in wanted):
+        return list(dict.fromkeys(choose_columns(list(schema), mapping).values()))
+    return wanted
+
+
+def split_table(table: pl.DataFrame, first_row: int, mapping: Mapping) -> Cells:
+    """Split the `wanted_columns` of a table."""
+    numbers = range(first_row, first_row + len(table))
+    table = table.with_columns(pl.selectors.datetime().dt.epoch("ms"))
+    if any(kind.is_nested() for kind in table.dtypes):
+        return split_lines(table.write_ndjson().encode().splitlines(), numbers, mapping)
+    taken = choose_columns(table.columns, mapping)
+    rows = table.select(record=pl.int_range(numbers.start, numbers.stop), **taken)
+    faults: list[Fault] = []
+    for role in taken:
+        cell = pl.col(role)
+        if rows[role].dtype.is_float():
+            cell = cell.fill_nan(None)
+            if role not in ("time", "price", "quantity"):  # A gap makes pandas' whole ids floats.
+                exact = 2**24 if rows[role].dtype == pl.Float32 else 2**53
+                inexact = rows.filter((cell != cell.round()) | (cell.abs() >= exact))["record"]
+                detail = f"The {role} is a fraction, or has lost digits. Store ids as text."
+                faults += [(at, "wrong_type", detail) for at in inexact]
+                cell = cell.cast(pl.Int64, strict=False)
+        rows = rows.with_columns(cell.cast(pl.String))
+    return Cells(rows, faults, taken)
+
+
+def split_lines(lines: Sequence[bytes], numbers: Sequence[int], mapping: Mapping) -> Cells:
+    """Split JSON records of a log, where the user stands in if there are no session ids."""
+    cells = split_records(lines, numbers, mapping)
+    if "session" not in cells.taken and "user" in cells.taken:
+        return split_records(lines, numbers, mapping.by_user())
+    return cells
+
+
+def from_pandas(frame: Any) -> pl.DataFrame:
+    """Convert by way of text: polars' own conversion needs pyarrow, and columns of one type."""
+    columns = []
+    for name, column in frame.items():
+        if column.dtype.kind == "f":
+            values = pl.Series(column.to_numpy(na_value=float("nan")))
+        else:
+            texts = column.astype(object).map(str).where(column.notna(), "")
+            values = pl.Series(texts.tolist(), dtype=pl.String).replace("", None)
+        columns.append(values.alias(str(name)))
+    return pl.DataFrame(columns)

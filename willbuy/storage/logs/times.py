@@ -1,0 +1,91 @@
+"""Times as people and programs write them."""
+
+import polars as pl
+
+from willbuy.schemas.events import EARLIEST, LATEST
+
+_CLOCK = r"[T ,_]+(\d{1,2}):(\d\d)(?::(\d\d)(?:[.,](\d+))?)? ?([AP]M)? ?"
+_ZONE = r"(?:Z|UTC|GMT)? ?(?:([+-])(\d\d):?([0-5]\d)?)?(?: UTC)?$"
+_YEAR_FIRST = r"^(\d{4})[-/.](\d{1,2})[-/.](\d{1,2})"
+_YEAR_LAST = r"^(\d{1,2})[-/.](\d{1,2})[-/.](\d{4}|\d\d)"
+_PARTS = ("hour", "minute", "second", "fraction", "half", "sign", "zone_hour", "zone_minute")
+
+
+def parse_times(texts: pl.Series, date_order: str) -> pl.Series:
+    """Give epoch milliseconds, or null. A time with no offset is in UTC.
+
+    Each reading sees only what the quicker ones before it left.
+    """
+    times = _usual(texts)
+    for reading in (_epoch, lambda rest: _spelled(rest, date_order)):
+        if not len(unread := (times.is_null() & texts.is_not_null()).arg_true()):
+            break
+        times = times.scatter(unread, reading(texts.gather(unread)))
+    return times.set(~times.is_between(EARLIEST, LATEST), None)
+
+
+def needs_date_order(texts: pl.Expr) -> pl.Expr:
+    return texts.str.contains(_YEAR_LAST + r"[T ,_]+\d{1,2}:")
+
+
+def evident_date_order(texts: pl.Series) -> str:
+    """Tell day from month by which of them goes over 12; `auto` if neither or both do."""
+    fits = {order: _spelled(texts, order).is_not_null() for order in ("dmy", "mdy")}
+    readable = fits["dmy"] | fits["mdy"]
+    orders = [order for order, fit in fits.items() if (fit == readable).all()]
+    return orders[0] if len(orders) == 1 else "auto"
+
+
+def _usual(texts: pl.Series) -> pl.Series:
+    """Read willbuy's own form, which is also YOOCHOOSE's."""
+    texts = texts.set(texts.str.len_bytes() != len("2014-04-07T10:51:09.277Z"), None)
+    form = "%Y-%m-%dT%H:%M:%S%.3fZ"
+    return texts.str.to_datetime(form, time_unit="ms", strict=False, cache=False).to_physical()
+
+
+def _epoch(texts: pl.Series) -> pl.Series:
+    """Tell seconds, milliseconds, microseconds and nanoseconds apart by their size."""
+    parts = pl.col("text").str.replace(",", ".", literal=True).str.split_exact(".", 1)
+    whole = parts.struct[0].cast(pl.Int64, strict=False)
+    thousandths = parts.struct[1].fill_null("").str.pad_end(3, "0").str.head(3)
+    times = (
+        pl.when(whole < 10**11)
+        .then(whole * 1000 + thousandths.cast(pl.Int64, strict=False))
+        .when(whole < 10**14)
+        .then(whole)
+        .when(whole < 10**17)
+        .then(whole // 1000)
+        .otherwise(whole // 10**6)
+    )
+    is_number = pl.col("text").str.contains(r"^[0-9]+([.,][0-9]+)?$")
+    return texts.to_frame("text").select(pl.when(is_number).then(times)).to_series()
+
+
+def _spelled(texts: pl.Series, date_order: str) -> pl.Series:
+    texts = texts.str.strip_chars().str.to_uppercase()
+    times = _from_parts(texts, _YEAR_FIRST, ("year", "month", "day"))
+    if date_order == "auto" or not times.has_nulls():
+        return times
+    names = ("day", "month", "year") if date_order == "dmy" else ("month", "day", "year")
+    return times.fill_null(_from_parts(texts, _YEAR_LAST, names))
+
+
+def _from_parts(texts: pl.Series, date: str, names: tuple[str, ...]) -> pl.Series:
+    def number(name: str) -> pl.Expr:
+        return pl.col(name).cast(pl.Int64, strict=False).fill_null(0)
+
+    groups = texts.str.extract_groups((date + _CLOCK + _ZONE).replace(r"\d", "[0-9]"))
+    parts = groups.struct.rename_fields([*names, *_PARTS]).struct.unnest()
+    year = number("year") + 2000 * (pl.col("year").str.len_bytes() == 2)
+    day = pl.concat_str(year, "month", "day", separator="-").str.to_date("%F", strict=False)
+    afternoon = 12 * (pl.col("half") == "PM")
+    hour = (number("hour") % 12 + afternoon).fill_null(number("hour"))
+    zone = (number("zone_hour") * 60 + number("zone_minute")) * (
+        1 - 2 * pl.col("sign").eq_missing("-").cast(pl.Int64)
+    )
+    seconds = ((day.cast(pl.Int64) * 24 + hour) * 60 + number("minute") - zone) * 60
+    # Rounded to microseconds and then cut, as the topics' JSON parser does.
+    fraction = pl.col("fraction").fill_null("").str.pad_end(7, "0").str.head(7).cast(pl.Int64)
+    times = (seconds + number("second")) * 1000 + (fraction + 5) // 10_000
+    valid = (number("hour") < 24) & (number("minute") < 60) & (number("second") <= 60)
+    return parts.select(pl.when(valid & (number("zone_hour") < 24)).then(times)).to_series()
