@@ -92,7 +92,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
         return Path(self.home).expanduser()
 
     def topic(self, name: str) -> str:
-        """Give the Kafka name of clicks, buys, predictions, scores, rejects or an internal topic."""
+        """Give the Kafka name of clicks, buys, predictions, scores, rejects or a topic of ours."""
         own = {"clicks": self.clicks_topic, "buys": self.buys_topic}.get(name)
         return own or self.topic_prefix + name
 

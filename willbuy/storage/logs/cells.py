@@ -80,7 +80,7 @@ def check(cells: Cells, mapping: Mapping, kind: int) -> Checked:
 
 
 def _rules(filled: list[str], mapping: Mapping) -> list[tuple[pl.Expr, str, pl.Expr]]:
-    """List what can be wrong with a row, with its cause and a sentence. The first to hold counts."""
+    """List what can be wrong with a row, with a cause and a sentence. The first one counts."""
     rules = []
 
     def rule(role: str, wrong: pl.Expr, cause: str, detail: str) -> None:
