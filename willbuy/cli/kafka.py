@@ -1,13 +1,19 @@
 """Commands that talk to Kafka."""
 
+import math
 import signal
-from contextlib import suppress
-from typing import Annotated
+import sys
+from collections.abc import Coroutine
+from contextlib import aclosing, nullcontext, suppress
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
 import typer
 
 from willbuy.cli.command import with_settings
+from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.settings import Settings
+from willbuy.schemas.times import DAWN, FOREVER, format_instant, parse_instant
 
 commands = typer.Typer()
 
@@ -28,3 +34,138 @@ def broker(
     with suppress(KeyboardInterrupt), LocalBroker(settings.home_path / "kafka", port) as kafka:
         print(f"Kafka is ready at {kafka.address}, with its data in {kafka.folder}", flush=True)
         kafka.wait()
+
+
+@commands.command()
+@with_settings
+def replay(
+    settings: Settings,
+    data: Annotated[list[Path], typer.Argument(help="Log files, or a folder that holds them.")],
+    speed: Annotated[str, typer.Option(help="How many times real time, or max.")] = "max",
+    start_at: Annotated[
+        str | None, typer.Option("--from", help="Only visits whose last click is at or after this.")
+    ] = None,
+    until: Annotated[
+        str | None, typer.Option(help="Only visits whose last click is before this.")
+    ] = None,
+) -> None:
+    """Send logs to Kafka in time order. Run it again to resume after an interruption.
+
+    Example: willbuy replay yoochoose/ --from 2014-09-01 --speed 600
+    """
+    factor = _parse_speed(speed)
+    start = parse_instant(start_at) if start_at else DAWN
+    stop = parse_instant(until) if until else FOREVER
+
+    from rich import progress
+    from rich.console import Console
+
+    from willbuy.storage.logs import read_log
+    from willbuy.stream import replay as sending
+    from willbuy.stream.kafka import reach
+
+    console = Console(stderr=True)
+    bar = progress.Progress(
+        progress.TextColumn("{task.description}"),
+        progress.BarColumn(),
+        progress.TextColumn("{task.completed:,} of {task.total:,} events"),
+        progress.TimeRemainingColumn(),
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+    )
+
+    def show(at: sending.Progress) -> None:
+        clock = format_instant(at.time)
+        if not bar.task_ids:
+            if at.sent:
+                print(f"Resuming at {clock}, after {at.sent:,} events.", file=sys.stderr)
+            bar.add_task(clock, total=at.total, completed=at.sent)
+        bar.update(bar.task_ids[0], description=clock, completed=at.sent)
+
+    async def send() -> None:
+        with bar:
+            done = await sending.replay(
+                settings, log, speed=factor, start=start, stop=stop, on_progress=show
+            )
+        print(f"Replayed {done.total:,} events. The stream's time is {format_instant(done.time)}.")
+
+    if not _run_unless_stopped(reach(settings)):  # Reading a large log takes a while: check first.
+        raise typer.Exit(130)
+    log = read_log(data, settings)
+    print(log.report(), file=sys.stderr)
+    if not _run_unless_stopped(send()):
+        raise WillbuyError("The replay was interrupted. The same command resumes it.")
+
+
+@commands.command()
+@with_settings
+def tail(
+    settings: Settings,
+    topic: Annotated[Literal["predictions", "scores", "rejects"], typer.Argument()],
+    out: Annotated[Path | None, typer.Option(help="Write to this file, replacing it.")] = None,
+    exit_at_end: Annotated[
+        bool, typer.Option("--exit", help="Stop at the topic's current end.")
+    ] = False,
+    from_end: Annotated[bool, typer.Option("--from-end", help="Show only new messages.")] = False,
+) -> None:
+    """Print a topic's messages as JSON lines until Ctrl-C, each prediction once.
+
+    Example: willbuy tail predictions --out predictions.jsonl --exit
+    """
+    if exit_at_end and from_end:
+        raise WillbuyError("--exit with --from-end would show nothing. Leave one out.")
+
+    from willbuy.stream.tail import tail as read
+
+    name = settings.topic(topic)
+    batches = read(
+        settings,
+        topic,
+        follow=not exit_at_end,
+        from_end=from_end,
+        on_missing=lambda: print(f"Waiting for a worker to create {name}.", file=sys.stderr),
+    )
+
+    async def copy() -> None:
+        async with aclosing(batches):
+            await anext(batches)  # So that a failure to connect leaves the file as it was.
+            with out.open("wb") if out else nullcontext(sys.stdout.buffer) as file:
+                if not exit_at_end:
+                    print(f"Following {name}. Ctrl-C stops.", file=sys.stderr)
+                async for messages in batches:
+                    file.write(b"\n".join([*messages, b""]))
+                    file.flush()
+
+    if not _run_unless_stopped(copy()) and exit_at_end:
+        raise WillbuyError(f"Interrupted before the end of {name}.")
+
+
+def _parse_speed(text: str) -> float:
+    with suppress(ValueError):
+        if (speed := math.inf if text == "max" else float(text)) > 0:
+            return speed
+    raise WillbuyError(f"--speed is {text!r}. Give max, or a number above 0: 1 is real time.")
+
+
+def _run_unless_stopped(work: Coroutine[Any, Any, None]) -> bool:
+    """Tell whether the work ran to its end. Ctrl-C and SIGTERM cancel it."""
+    import asyncio
+
+    from aiokafka.errors import KafkaError
+
+    def report(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+        # aiokafka raises an error to us, and also leaves it on futures that nobody awaits.
+        if not isinstance(context.get("exception"), KafkaError):
+            loop.default_exception_handler(context)
+
+    async def run() -> bool:
+        loop, task = asyncio.get_running_loop(), asyncio.create_task(work)
+        loop.set_exception_handler(report)
+        for number in (signal.SIGINT, signal.SIGTERM):
+            loop.add_signal_handler(number, task.cancel)
+        with suppress(asyncio.CancelledError):
+            await task
+        return not task.cancelled()
+
+    return asyncio.run(run())

@@ -197,7 +197,7 @@ async def read_until(
 ) -> AsyncIterator[list[ConsumerRecord]]:
     """Read assigned partitions from their positions up to these offsets, a fetch at a time."""
     while True:
-        fetched = {}
+        fetched: dict[TopicPartition, list[ConsumerRecord]] = {}
         async with patience("reading"):
             while not fetched:
                 # Positions, not records, show the end: transactions leave offsets without one.

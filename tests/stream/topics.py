@@ -1,0 +1,35 @@
+"""Write to and read from the test broker's topics."""
+
+import asyncio
+
+from aiokafka import TopicPartition
+
+from willbuy.stream.kafka import consumer, producer, read_until, send_all
+from willbuy.stream.topics import Topic, ensure_topics
+
+
+def write(settings, name, values, partition=0):
+    async def run():
+        await ensure_topics(settings, {settings.topic(name): Topic(settings.partitions)})
+        async with producer(settings) as client:
+            await send_all(client, settings.topic(name), [b"key"] * len(values), values, partition)
+
+    asyncio.run(run())
+
+
+def read(settings, name):
+    """Give the committed records of each partition."""
+
+    async def run():
+        topic = settings.topic(name)
+        count = (await ensure_topics(settings, {topic: Topic(settings.partitions)}))[topic]
+        partitions = [TopicPartition(topic, number) for number in range(count)]
+        records = [[] for _ in partitions]
+        async with consumer(settings, fetch_max_wait_ms=10) as reader:
+            reader.assign(partitions)
+            async for batch in read_until(reader, await reader.end_offsets(partitions)):
+                for record in batch:
+                    records[record.partition].append(record)
+        return records
+
+    return asyncio.run(run())
