@@ -1,0 +1,51 @@
+# Every target installs what it needs into .venv, at the versions in constraints.txt.
+# Needs Python 3.11 or newer, and Java 17 or newer for the local Kafka.
+
+PYTHON ?= python3
+# `make test EXTRAS=dev,nn` also installs torch, and so runs the tests of the networks.
+EXTRAS ?= dev
+# More arguments for the demo, pytest or the benchmark: `make bench ARGS="--events 300000"`.
+ARGS ?=
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: demo test lint soak bench constraints
+.PRECIOUS: .venv/with-%
+
+demo: .venv/installed
+	$(BIN)/willbuy demo $(ARGS)
+
+test: lint
+	$(BIN)/pytest $(ARGS)
+
+lint: .venv/with-$(EXTRAS)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+soak: .venv/with-$(EXTRAS)
+	$(BIN)/pytest -m soak $(ARGS)
+
+bench: .venv/with-bench
+	$(BIN)/python -m benchmarks.throughput $(ARGS)
+
+# After a change to the dependencies. Pins that still fit are kept; ARGS=--upgrade moves them.
+constraints: | $(BIN)/pip
+	$(INSTALL) uv
+	$(BIN)/uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 \
+		--no-header --no-annotate --quiet --output-file constraints.txt $(ARGS)
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("willbuy needs Python 3.11 or newer. Name one: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing willbuy into .venv"
+	$(INSTALL) --editable .
+	@touch $@
+
+.venv/with-%: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing willbuy[$*] into .venv"
+	$(INSTALL) --editable '.[$*]'
+	@touch $@
