@@ -67,6 +67,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
         "127.0.0.1"
     )
     token: Annotated[str, _means("The bearer token of the worker's HTTP port.")] = ""
+    patience: Annotated[str, _means("A worker exits after this long without progress.")] = "2m"
     live: Annotated[bool, _means("Publish scores of open sessions.")] = True
 
     window: Annotated[str, _means("How much of the newest history models train on.")] = "365d"
@@ -76,6 +77,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
         if not SECOND <= self.timeout_ms <= DAY:
             raise WillbuyError(f"The timeout is {self.timeout}; it must be from 1s to 24h.")
         parse_duration(self.window)
+        parse_duration(self.patience)
         for name in (self.topic_prefix, self.clicks_topic, self.buys_topic):
             if not re.fullmatch(r"[A-Za-z0-9._-]{0,200}", name):
                 raise WillbuyError(f"{name!r} cannot name a topic. Use letters, digits and . _ -")
