@@ -41,7 +41,7 @@ class Features:
 
     def __getitem__(self, which: Array | slice) -> Self:
         at = self.item_places(which)
-        bounds = bounds_of(self.sizes[which])
+        bounds = bounds_of(self.bounds[1:][which] - self.bounds[:-1][which])
         return type(self)(self.visits[which], bounds, self.items[at], self.keys[at], self.rows[at])
 
     @property
@@ -49,7 +49,11 @@ class Features:
         """Give each visit's number of distinct items."""
         return self.bounds[1:] - self.bounds[:-1]
 
-    def item_places(self, which: Array | slice) -> Array:
+    def item_places(self, which: Array | slice) -> Array | slice:
+        """Give the item rows of some visits; a slice for a plain slice, which spares a copy."""
+        if isinstance(which, slice) and which.step is None:
+            start, stop, _ = which.indices(len(self))
+            return slice(self.bounds[start], self.bounds[max(start, stop)])
         return ranges(self.bounds[:-1][which], self.bounds[1:][which])
 
     def column(self, name: str) -> Array:

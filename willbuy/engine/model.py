@@ -39,10 +39,14 @@ class Model(msgspec.Struct, frozen=True):
         """Score open visits. A basket holds the likely items, whatever the probability."""
         return self.live.score(features, always_items=True)
 
-    def reasons(self, features: Features, *, live: bool = True) -> list[list[str]]:
-        """Say what moved each visit's score most. A network is explained by the live trees."""
+    def explainer(self, *, live: bool) -> Trees:
+        """Give the trees that explain a score. The live ones stand in for a network."""
         predictors = (() if live else self.finished.visit.predictors) + self.live.visit.predictors
-        trees = next(each for each in predictors if isinstance(each, Trees))
+        return next(each for each in predictors if isinstance(each, Trees))
+
+    def reasons(self, features: Features, *, live: bool = True) -> list[list[str]]:
+        """Say what moved each visit's score most."""
+        trees = self.explainer(live=live)
         rows = zip(trees.inputs.dense(features), trees.contributions(features), strict=True)
         return [_strongest(trees.inputs.names, values, moved) for values, moved in rows]
 

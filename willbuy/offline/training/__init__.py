@@ -1,0 +1,1 @@
+"""From the history to a model: examples, learners, recipes, tuning and judging."""

@@ -1,0 +1,144 @@
+"""Gradient-boosted trees: trained by XGBoost, and handed over as the engine's arrays."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import numpy as np
+import xgboost
+from scipy import sparse
+
+from willbuy.engine.kernel import Array
+from willbuy.engine.predictors import NODE, TREE, Inputs, Trees, logit
+from willbuy.offline.training.examples import Rows
+from willbuy.offline.training.run import Run
+
+_MANY_ROWS = 100_000
+_BATCH = 50_000  # visits whose input is built at once
+
+
+@dataclass(frozen=True, slots=True)
+class Boosting:
+    """XGBoost's parameters, given how many rows have the rarer label, and when to stop."""
+
+    parameters: Callable[[int], dict[str, Any]]
+    most_trees: int
+    patience: int
+
+    def fit(self, inputs: Inputs, train: Rows, valid: Rows, run: Run) -> Trees:
+        """Add trees for as long as they help on `valid`."""
+        booster = self.grow(inputs, train, valid, self.most_trees, run)
+        return export(booster[: booster.best_iteration + 1], inputs, prior(train))
+
+    def refit(self, earlier: Trees, train: Rows, run: Run) -> Trees:
+        """Grow as many trees again, on more rows."""
+        count = len(earlier.trees) // TREE.itemsize
+        return export(
+            self.grow(earlier.inputs, train, None, count, run), earlier.inputs, prior(train)
+        )
+
+    def grow(
+        self, inputs: Inputs, train: Rows, valid: Rows | None, count: int, run: Run
+    ) -> xgboost.Booster:
+        rarer = min(np.count_nonzero(train.labels), np.count_nonzero(~train.labels))
+        parameters = {"objective": "binary:logistic", "base_score": prior(train), "seed": run.seed}
+        parameters |= {"max_bin": 256} | self.parameters(int(rarer))
+        # Threads gain little on few rows, and wait for each other when a worker shares the cores.
+        parameters["nthread"] = threads = 0 if len(train.labels) > _MANY_ROWS else 1
+        binned = functools.partial(
+            xgboost.QuantileDMatrix, max_bin=parameters["max_bin"], nthread=threads
+        )
+        matrix = binned(_Batches(inputs, train))
+        watched = binned(_Batches(inputs, valid), ref=matrix) if valid else None
+        step = f"Growing {'item' if inputs.item else 'visit'} trees"
+        return xgboost.train(
+            parameters,
+            matrix,
+            count,
+            evals=[(watched, "valid")] if watched else [],
+            early_stopping_rounds=self.patience if watched else None,
+            verbose_eval=False,
+            callbacks=[_Watch(lambda trees: run.progress(step, trees / count))],
+        )
+
+
+def prior(rows: Rows) -> float:
+    """Give the share of positive labels, kept off 0 and 1."""
+    return float((rows.weights[rows.labels].sum() + 0.5) / (rows.weights.sum() + 1))
+
+
+def constant(inputs: Inputs, rows: Rows) -> Trees:
+    """Give no trees at all, for rows that hold nothing to learn."""
+    return Trees(inputs, float(logit(np.array(prior(rows)))), b"", b"")
+
+
+def matrix_of(inputs: Inputs, rows: Rows, part: slice = slice(None)) -> Any:
+    features = rows.features[part]
+    if not inputs.vocabulary:
+        return inputs.dense(features)
+    return sparse.hstack(
+        [sparse.csr_array(inputs.dense(features)), inputs.indicators(features)], "csr"
+    )
+
+
+def export(booster: xgboost.Booster, inputs: Inputs, base_score: float) -> Trees:
+    model = msgspec.json.decode(booster.save_raw("json"))["learner"]["gradient_booster"]["model"]
+    trees, nodes, root = np.zeros(len(model["trees"]), TREE), [np.empty(0, NODE)], 0
+    for index, tree in enumerate(model["trees"]):
+        own, depth = _nodes_of(tree, is_sparse=bool(inputs.vocabulary))
+        own["left"] += root
+        trees[index] = root, depth
+        nodes.append(own)
+        root += len(own)
+    bias = float(logit(np.array(base_score)))
+    return Trees(inputs, bias, trees.tobytes(), np.concatenate(nodes).tobytes())
+
+
+def _nodes_of(tree: dict[str, Any], *, is_sparse: bool) -> tuple[Array, int]:
+    lefts, covers, values = tree["left_children"], tree["sum_hessian"], tree["split_conditions"]
+    left, thresholds = np.array(lefts), np.array(values, np.float32)
+    is_leaf, depths = left < 0, [0] * len(lefts)
+    assert np.array_equal(np.array(tree["right_children"])[~is_leaf], left[~is_leaf] + 1)
+    for at in np.flatnonzero(~is_leaf)[::-1].tolist():
+        one, two = lefts[at], lefts[at] + 1
+        values[at] = (values[one] * covers[one] + values[two] * covers[two]) / covers[at]
+        depths[at] = max(depths[one], depths[two]) + 1
+    nodes = np.zeros(len(left), NODE)
+    nodes["left"] = np.where(is_leaf, np.arange(len(left)), left)
+    nodes["threshold"] = np.where(is_leaf, np.nan, thresholds)
+    nodes["column"], nodes["value"] = tree["split_indices"], values
+    zero_right = np.equal(tree["default_left"], 0) if is_sparse else thresholds <= 0
+    nodes["zero_right"] = zero_right & ~is_leaf
+    return nodes, depths[0]
+
+
+class _Batches(xgboost.DataIter):
+    """Hand rows over in parts: XGBoost keeps only their bins, a quarter of the size."""
+
+    def __init__(self, inputs: Inputs, rows: Rows) -> None:
+        super().__init__()
+        self._inputs, self._rows, self._at = inputs, rows, 0
+
+    def next(self, input_data: Callable[..., None]) -> bool:
+        rows, part = self._rows, slice(self._at, self._at + _BATCH)
+        if self._at >= len(rows.features):
+            return False
+        own = rows.features.item_places(part) if self._inputs.item else part
+        data = matrix_of(self._inputs, rows, part)
+        input_data(data=data, label=rows.labels[own], weight=rows.weights[own])
+        self._at += _BATCH
+        return True
+
+    def reset(self) -> None:
+        self._at = 0
+
+
+class _Watch(xgboost.callback.TrainingCallback):
+    def __init__(self, tell: Callable[[int], None]) -> None:
+        self._tell = tell
+
+    def after_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
+        self._tell(epoch + 1)
+        return False

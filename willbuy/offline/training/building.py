@@ -1,0 +1,57 @@
+"""Run the history through the engine, to describe each example as the worker would have."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from willbuy.engine.counts import Counts
+from willbuy.engine.features import Features, describe
+from willbuy.engine.kernel import Array
+from willbuy.offline.training.examples import Dataset, Examples
+from willbuy.offline.training.run import Run
+from willbuy.offline.training.sampling import Sample, sample_prefixes, sample_visits
+from willbuy.schemas.times import DAWN
+from willbuy.storage.past import Past
+
+
+def build_dataset(past: Past, since: int, until: int, run: Run) -> Dataset:
+    """Give the examples of a period of last clicks. Counts start at the history's beginning."""
+    visits = sample_visits(past, since, until, run)
+    prefixes = sample_prefixes(visits, run)
+    return Dataset(
+        examples_of(visits, as_of(past, visits, past.timeout, run)),
+        examples_of(prefixes, as_of(past, prefixes, 0, run)),
+    )
+
+
+def as_of(
+    past: Past,
+    sample: Sample,
+    delay: int,
+    run: Run,
+    may_count: Callable[[Array], Array] | None = None,
+) -> Features:
+    """Describe each visit `delay` after its last click, with the visits that had ended by then."""
+    step = "Describing visits" if delay else "Describing open visits"
+    order = np.argsort(sample.visits.spans["last"], kind="stable")
+    moments = sample.visits.spans["last"][order] + delay
+    counts, batches, start = Counts(), [], 0
+    for since, until in past.windows(DAWN, int(moments.max(initial=DAWN)) - past.timeout + 1):
+        counted = past.between(since, until)
+        if may_count:
+            counted = counted[may_count(counted.spans)]
+        stop = int(np.searchsorted(moments, until + past.timeout))
+        asked, ends = sample.visits[order[start:stop]], counted.spans["last"] + past.timeout
+        batches.append(describe(counts, asked, moments[start:stop], counted, ends))
+        start = stop
+        run.progress(step, stop / max(len(order), 1))
+    features = Features.concat(batches)
+    del batches, counts
+    return features if delay else features[np.argsort(order)]
+
+
+def examples_of(sample: Sample, features: Features) -> Examples:
+    # Item keys are scrambled, so adding a visit's number gives a key of the pair.
+    pairs = sample.numbers.repeat(features.sizes) + features.keys
+    item_bought = np.isin(pairs, sample.purchases["visit"] + sample.purchases["item"])
+    return Examples(features, sample.labels, item_bought)

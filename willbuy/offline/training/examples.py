@@ -1,0 +1,108 @@
+"""Described visits with their labels, and the ways to divide them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from willbuy.engine.events import select
+from willbuy.engine.features import Features
+from willbuy.engine.kernel import Array
+from willbuy.schemas.times import DAWN, FOREVER
+
+LABEL = np.dtype(
+    [
+        ("session", "<i8"),
+        ("last", "<i8"),  # of the whole visit, also for a prefix of it
+        ("weight", "<f4"),  # how many it stands for, where only a sample was kept
+        ("basket", "<i4"),  # distinct items bought, clicked or not
+        ("length", "<i4"),  # clicks and carts
+    ],
+    align=True,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Rows:
+    """What one predictor learns: a label and a weight for each visit, or for each item."""
+
+    features: Features
+    labels: Array
+    weights: Array
+
+    @property
+    def has_both_labels(self) -> bool:
+        return bool(self.labels.any() and not self.labels.all())
+
+
+@dataclass(frozen=True, slots=True)
+class Examples:
+    """Visits, or prefixes of visits, in the order of the visits' ends."""
+
+    features: Features
+    labels: Array  # of LABEL
+    item_bought: Array  # for each item row of the features
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, which: Array | slice) -> Self:
+        item_bought = self.item_bought[self.features.item_places(which)]
+        return type(self)(self.features[which], select(self.labels, which), item_bought)
+
+    @property
+    def bought(self) -> Array:
+        return self.labels["basket"] > 0
+
+    @property
+    def weights(self) -> Array:
+        return self.labels["weight"].astype(np.float64)
+
+    @property
+    def buyers(self) -> int:
+        """Count the buyers that are here, whatever they stand for."""
+        return int(np.count_nonzero(self.bought))
+
+    @property
+    def buy_rate(self) -> float:
+        return float(np.average(self.bought, weights=self.weights))
+
+    def between(self, since: int = DAWN, until: int = FOREVER) -> Self:
+        """Select by last click, without a copy of the features."""
+        return self[slice(*np.searchsorted(self.labels["last"], [since, until]))]
+
+    def without(self, periods: Iterable[tuple[int, int]]) -> Self:
+        kept = np.ones(len(self), bool)
+        for period in periods:
+            kept[slice(*np.searchsorted(self.labels["last"], period))] = False
+        return self if kept.all() else self[kept]
+
+    def by_visit(self) -> Rows:
+        return Rows(self.features, self.bought, self.weights)
+
+    def by_item(self) -> Rows:
+        return Rows(self.features, self.item_bought, self.weights.repeat(self.features.sizes))
+
+
+@dataclass(frozen=True, slots=True)
+class Dataset:
+    """The examples of both models. A prefix goes wherever its visit goes."""
+
+    visits: Examples
+    prefixes: Examples
+
+    def between(self, since: int = DAWN, until: int = FOREVER) -> Self:
+        return type(self)(self.visits.between(since, until), self.prefixes.between(since, until))
+
+    def without(self, periods: list[tuple[int, int]]) -> Self:
+        """Leave out periods of last clicks, such as those whose labels cannot be trusted."""
+        return type(self)(self.visits.without(periods), self.prefixes.without(periods))
+
+    def time_of(self, share: float) -> int:
+        """Give the last click by which a share of the buyers had been seen."""
+        lasts = self.visits.labels["last"][self.visits.bought]
+        return int(lasts[int(share * len(lasts))])
+
+    def split(self, time: int) -> tuple[Self, Self]:
+        return self.between(until=time), self.between(since=time)

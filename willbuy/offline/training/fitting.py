@@ -1,0 +1,89 @@
+"""Follow a recipe: fit predictors on earlier visits, tune on later ones, and refit on all."""
+
+from dataclasses import replace as change
+
+import numpy as np
+from msgspec.structs import replace
+
+from willbuy.engine.cascade import Cascade, Gate, Stage
+from willbuy.engine.decision import ExpectedScore, Rule, Thresholds
+from willbuy.engine.model import Model
+from willbuy.engine.predictors import Inputs, Trees
+from willbuy.offline.training.boosting import Boosting, constant
+from willbuy.offline.training.examples import Dataset, Examples, Rows
+from willbuy.offline.training.recipes import LIVE, Recipe
+from willbuy.offline.training.run import Run
+from willbuy.offline.training.tuning import tune_cascade
+
+VALIDATION = 0.25
+"""The share of the buyers, the latest, on which training stops and tunes."""
+
+
+def train(recipe: Recipe, data: Dataset, run: Run) -> Model:
+    """Train a model that knows nothing but `data`."""
+    earlier, later = data.split(data.time_of(1 - VALIDATION))
+    finished = fit(recipe, earlier.visits, later.visits, run)
+    live = fit(LIVE, earlier.prefixes, later.prefixes, run)
+    return Model(refit(recipe, finished, data.visits, run), refit(LIVE, live, data.prefixes, run))
+
+
+def extend(recipe: Recipe, model: Model, unseen: Dataset, data: Dataset, run: Run) -> Model:
+    """Train on all of `data`, of which `model` was trained on all but `unseen`."""
+    if recipe.as_in_paper:
+        earlier, later = data.split(data.time_of(1 - VALIDATION))
+        finished = fit(recipe, earlier.visits, later.visits, run)
+    else:
+        finished = refit(recipe, tune_cascade(model.finished, unseen.visits), data.visits, run)
+    return Model(
+        finished, refit(LIVE, tune_cascade(model.live, unseen.prefixes), data.prefixes, run)
+    )
+
+
+def fit(recipe: Recipe, train: Examples, valid: Examples, run: Run) -> Cascade:
+    """Fit both stages on `train`. `valid` stops them early, and tunes."""
+    gate, learn, check = None, train, valid
+    if recipe.pruned:
+        first = fit(change(recipe, learners=recipe.learners[:1], pruned=False), train, valid, run)
+        assert isinstance(first.rule, Thresholds)
+        gate = Gate(first.visit, first.rule)
+        learn, check = train[gate(train.features)[1]], valid[gate(valid.features)[1]]
+    vocabulary = _most_clicked(learn, recipe.indicators)
+    inputs = Inputs(recipe.visit, (), vocabulary)
+    visit = _fit_stage(recipe, inputs, learn.by_visit(), check.by_visit(), run)
+    inputs = Inputs(recipe.context, recipe.item, vocabulary)
+    item = _fit_stage(recipe, inputs, _item_rows(recipe, learn), _item_rows(recipe, check), run)
+    untuned: Rule = Thresholds([], []) if recipe.as_in_paper else ExpectedScore(0.5)
+    return tune_cascade(Cascade(visit, item, untuned, gate), valid)
+
+
+def refit(recipe: Recipe, cascade: Cascade, examples: Examples, run: Run) -> Cascade:
+    """Grow the trees again on more examples, and keep the tuning. The paper's recipes do not."""
+    if recipe.as_in_paper:
+        return cascade
+    visit = _refit_stage(recipe, cascade.visit, examples.by_visit(), run)
+    item = _refit_stage(recipe, cascade.item, _item_rows(recipe, examples), run)
+    return replace(cascade, visit=visit, item=item)
+
+
+def _fit_stage(recipe: Recipe, inputs: Inputs, train: Rows, valid: Rows, run: Run) -> Stage:
+    if not (train.has_both_labels and valid.has_both_labels):
+        return Stage((constant(inputs, train),))
+    return Stage(tuple(learner.fit(inputs, train, valid, run) for learner in recipe.learners))
+
+
+def _refit_stage(recipe: Recipe, stage: Stage, rows: Rows, run: Run) -> Stage:
+    (learner,), (trees,) = recipe.learners, stage.predictors
+    assert isinstance(learner, Boosting) and isinstance(trees, Trees)
+    return replace(stage, predictors=(learner.refit(trees, rows, run),)) if trees.trees else stage
+
+
+def _item_rows(recipe: Recipe, examples: Examples) -> Rows:
+    return (examples if recipe.as_in_paper else examples[examples.bought]).by_item()
+
+
+def _most_clicked(examples: Examples, count: int) -> bytes:
+    if not count:
+        return b""
+    keys, places = np.unique(examples.features.keys, return_inverse=True)
+    visits = np.bincount(places, examples.by_item().weights)
+    return np.sort(keys[np.argsort(-visits, kind="stable")[:count]]).tobytes()

@@ -1,0 +1,102 @@
+"""A candidate beside the current model on the latest visits, and the record that is kept of it."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import msgspec
+
+from willbuy.engine.decision import Rule
+from willbuy.engine.model import Model
+from willbuy.offline.training.examples import Dataset
+from willbuy.offline.training.quality import Answers, Quality, by_click_number, simple_rule
+from willbuy.storage.version import Version
+
+
+@dataclass(frozen=True, slots=True)
+class Trial:
+    """Answers on `held_out`, of which no model here has seen anything."""
+
+    model: Model
+    held_out: Dataset
+    candidate: Answers
+    simple_rule: Answers
+    current: Answers | None  # None if there is no current model, or it was trained on these
+
+    @classmethod
+    def of(cls, model: Model, earlier: Dataset, held_out: Dataset, current: Version | None) -> Self:
+        visits, answers = held_out.visits, None
+        if current and current.manifest.trained[1] <= visits.labels["last"][0]:
+            answers = Answers.of(current.model.finished, visits)
+        rule = simple_rule(earlier.visits, visits)
+        return cls(model, held_out, Answers.of(model.finished, visits), rule, answers)
+
+
+class Verdict(msgspec.Struct, frozen=True):
+    passed: bool
+    why: str
+
+
+def sanity_check(trial: Trial) -> Verdict:
+    """Pass a candidate that ranks held-out visits better than chance."""
+    auc = trial.candidate.auc()
+    side = "above" if auc > 0.5 else "no better than"
+    return Verdict(auc > 0.5, f"Its held-out AUC of {auc:.3f} is {side} chance.")
+
+
+class HeldOut(msgspec.Struct, frozen=True):
+    """The figures of a trial. They are the candidate's, from before its refit."""
+
+    period: tuple[int, int]
+    candidate: Quality | None
+    simple_rule: Quality | None
+    current: Quality | None
+    live: dict[str, Quality]  # by click number
+
+    @classmethod
+    def of(cls, trial: Trial) -> Self:
+        lasts = trial.held_out.visits.labels["last"]
+        return cls(
+            (int(lasts[0]), int(lasts[-1]) + 1),
+            trial.candidate.quality(),
+            trial.simple_rule.quality(),
+            trial.current.quality() if trial.current else None,
+            by_click_number(trial.model.live, trial.held_out.prefixes),
+        )
+
+
+class Notes(msgspec.Struct, frozen=True):
+    """What a version's manifest says of its training: `msgspec.convert(manifest.notes, Notes)`."""
+
+    recipe: str
+    thresholds_only: bool
+    seed: int
+    visits: int  # those trained on; an estimate where a sample stood for them
+    buyers: int
+    previous: str | None  # the version that served at the time
+    verdict: Verdict
+    held_out: HeldOut
+    rule: Rule
+    importances: list[tuple[str, float]]
+
+    def summary(self) -> str:
+        """Say in a few lines what was trained, and how it did."""
+        done = "Tuned" if self.thresholds_only else "Trained"
+        lines = [f"{done} {self.recipe} on {self.visits:,} visits with {self.buyers:,} buyers."]
+        held = self.held_out
+        if held.candidate:
+            lines.append(
+                f"On the last {held.candidate.visits:,}, held out ({held.candidate.buyers:,} "
+                f"buyers, best possible score {held.candidate.max_score:,.1f}):"
+            )
+        rows = {
+            "candidate": held.candidate,
+            self.previous: held.current,
+            "simple rule": held.simple_rule,
+        }
+        for name, each in rows.items():
+            if each:
+                lines.append(
+                    f"  {name:<12} score {each.score:>9,.1f}   AUC {each.auc:.3f}   "
+                    f"average precision {each.average_precision:.3f}"
+                )
+        return "\n".join(lines)

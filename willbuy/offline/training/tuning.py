@@ -1,0 +1,88 @@
+"""Fit calibration and the decision rule, on visits that the predictors have not seen."""
+
+import numpy as np
+from msgspec.structs import replace
+
+from willbuy.engine.cascade import Cascade, Gate, Stage
+from willbuy.engine.decision import ExpectedScore, Thresholds, best_baskets, likeliest_first, top
+from willbuy.engine.kernel import Array
+from willbuy.engine.model import Model
+from willbuy.engine.predictors import blend, logit, sigmoid
+from willbuy.offline.training.examples import Dataset, Examples, Rows
+from willbuy.offline.training.quality import jaccard_of
+from willbuy.offline.training.thresholds import choose_thresholds
+
+# How far a calibration's slope and level are expected to move. A few dozen buyers then change it
+# little, and a few thousand decide it.
+_SLOPE_SD, _LEVEL_SD = 0.15, 0.2
+_PRIOR_BUYERS = 20
+
+
+def tune(model: Model, unseen: Dataset) -> Model:
+    return Model(
+        tune_cascade(model.finished, unseen.visits), tune_cascade(model.live, unseen.prefixes)
+    )
+
+
+def tune_cascade(cascade: Cascade, valid: Examples) -> Cascade:
+    if not len(valid):
+        return cascade
+    rate = valid.buy_rate
+    if cascade.gate:
+        gate, valid = _tune_gate(cascade.gate, valid)
+        cascade = replace(cascade, gate=gate)
+    visit = calibrated(cascade.visit, valid.by_visit())
+    if isinstance(cascade.rule, Thresholds):
+        outputs = visit(valid.features), cascade.item(valid.features)
+        return replace(cascade, visit=visit, rule=choose_thresholds(valid, *outputs, rate))
+    buyers = valid[valid.bought]
+    item = calibrated(cascade.item, buyers.by_item())
+    return Cascade(visit, item, ExpectedScore(rate, _jaccard_scale(item, buyers)))
+
+
+def calibrated(stage: Stage, rows: Rows) -> Stage:
+    logits = logit(blend(stage.predictors, rows.features))
+    return Stage(stage.predictors, *_best_line(logits, rows, stage.slope, stage.intercept))
+
+
+def _tune_gate(gate: Gate, valid: Examples) -> tuple[Gate, Examples]:
+    """Calibrate for the visits that stop at the gate, and give those that pass."""
+    first = gate.first(valid.features)
+    passes = gate.rule.within_reach(first, valid.features.sizes)
+    line = _best_line(logit(first[~passes]), valid[~passes].by_visit(), gate.slope, gate.intercept)
+    return Gate(gate.first, gate.rule, *line), valid[passes]
+
+
+def _best_line(logits: Array, rows: Rows, slope: float, intercept: float) -> tuple[float, float]:
+    """Fit Platt's scaling by Newton's method, with the line so far as the prior."""
+    if not len(logits):
+        return slope, intercept
+    # About this centre, slope and level are nearly independent.
+    centre = np.average(logits, weights=rows.weights * sigmoid(logits) * sigmoid(-logits))
+    design = np.column_stack((logits - centre, np.ones(len(logits))))
+    start, precision = (
+        np.array([slope, intercept + slope * centre]),
+        np.array([_SLOPE_SD, _LEVEL_SD]) ** -2,
+    )
+    line = start
+    for _ in range(50):
+        fitted = sigmoid(design @ line)
+        gradient = design.T @ (rows.weights * (fitted - rows.labels)) + precision * (line - start)
+        curvature = design.T * (rows.weights * fitted * (1 - fitted)) @ design + np.diag(precision)
+        step = np.linalg.solve(curvature, gradient)
+        line = line - step / max(1, 2 * np.abs(step).max())  # A full step could overshoot.
+        if np.abs(step).max() < 1e-6:
+            break
+    slope = max(float(line[0]), 0.05)  # Calibration never turns the ranking round.
+    return slope, float(line[1] - slope * centre)
+
+
+def _jaccard_scale(item: Stage, buyers: Examples) -> float:
+    """Compare the Jaccard reached with that expected, which knows of no unclicked purchase."""
+    bounds, output = buyers.features.bounds, item(buyers.features)
+    order = likeliest_first(bounds, output)
+    sizes, expected = best_baskets(bounds, output[order])
+    items = order[top(bounds, sizes)]
+    reached = jaccard_of(buyers, np.arange(len(buyers)).repeat(sizes), items)
+    prior = _PRIOR_BUYERS / 2
+    return float((reached.sum() + prior) / (expected.sum() + prior))
