@@ -150,7 +150,7 @@ class _Shop:
 
         wish = appeal + taste[session] * 1.5 * np.log(repeats) + random.logistic(size=len(keys))
         strongest = np.maximum.reduceat(wish, np.cumsum(distinct) - distinct)
-        bought = np.flatnonzero(buys[session] & ((wish > 0.6) | (wish == strongest[session])))
+        bought = np.flatnonzero(buys[session] & ((wish > 0.8) | (wish == strongest[session])))
         paid = last + random.integers(20 * SECOND, 12 * MINUTE, len(lengths))
         bought = random.permutation(np.concatenate((bought, bought[::10])))
         session, item = session[bought], item[bought]
@@ -177,7 +177,7 @@ class _Shop:
 
         lengths = np.unique(session, return_counts=True)[1]
         wanted = draw(np.zeros_like(lengths), np.full_like(lengths, len(weights)))
-        width = random.choice([_FAMILY, _FAMILY * 10, len(weights)], size, p=[0.72, 0.21, 0.07])
+        width = random.choice([_FAMILY, _FAMILY * 10, len(weights)], size, p=[0.6, 0.27, 0.13])
         low = np.repeat(wanted, lengths) // width * width
         return draw(low, np.minimum(low + width, len(weights)))
 
@@ -194,7 +194,7 @@ def _blocks(random: np.random.Generator, sessions: int, days: int) -> Iterator[A
 
 
 def _weekday(ts: Array) -> Array:
-    return (ts // DAY + 3) % 7
+    return np.asarray((ts // DAY + 3) % 7)
 
 
 def _uuid(number: pl.Expr) -> pl.Expr:

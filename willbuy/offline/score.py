@@ -28,7 +28,7 @@ def gains(bought: Array, jaccard: Array, sessions: int | None = None) -> Array:
     >>> gains(np.array([True, False, False, False]), np.array([0.5, 0, 0, 0]))
     array([ 0.75, -0.25, -0.25, -0.25])
     """
-    rate = bought.sum() / max(sessions or len(bought), 1)
+    rate = int(bought.sum()) / max(sessions or len(bought), 1)
     return np.where(bought, rate + jaccard, -rate)
 
 

@@ -32,7 +32,7 @@ USUAL_TYPES = {
 REQUIRED = ("session", "time", "item")
 
 
-@functools.lru_cache(maxsize=1024)
+@functools.lru_cache(maxsize=256)
 def plain(name: str) -> str:
     """Drop case and punctuation.
 

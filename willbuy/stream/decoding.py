@@ -1,9 +1,14 @@
-"""Kafka values to events: willbuy's own messages directly, all others by the rules for files."""
+"""Kafka values to events.
 
-from dataclasses import dataclass
-from datetime import datetime
-from itertools import chain
-from operator import attrgetter
+The rules are those for files (storage/logs/cells.py), but their data frames cost milliseconds a
+call. So what is plainly right takes a short cut, which the tests hold equal to the rules.
+"""
+
+import functools
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+from itertools import chain, repeat
+from operator import attrgetter, sub
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -13,13 +18,15 @@ from msgspec import Meta
 from willbuy.engine.events import NO_EVENTS, TEXTS, Events
 from willbuy.engine.kernel import Array
 from willbuy.schemas.events import BUY, CLICK, EARLIEST, MAX_ID_BYTES
-from willbuy.schemas.mapping import USUAL_FIELDS, Mapping
+from willbuy.schemas.mapping import USUAL_FIELDS, Mapping, plain
 from willbuy.schemas.settings import Settings
-from willbuy.storage.logs.cells import check
-from willbuy.storage.logs.records import parse_each, split_records
+from willbuy.storage.logs.cells import Fault, check
+from willbuy.storage.logs.records import Found, find_fields, parse_each
+from willbuy.storage.logs.times import from_epoch
 
 _SLICE_BYTES = 2**22  # Parsed JSON can take 30 times its size.
-_EXACT = 7 * 10**12  # Until the year 2191, a float of seconds holds every microsecond.
+_EPOCH = datetime.fromtimestamp(0, UTC)
+_EXACT = 4 * 10**12  # Until the year 2096, a float of seconds holds every microsecond.
 
 _Text = Annotated[str, Meta(max_length=MAX_ID_BYTES // 4)]  # A character takes up to 4 bytes.
 _Whole = Annotated[int, Meta(ge=0, le=2**63 - 1)]
@@ -27,28 +34,37 @@ _Id = Annotated[str, Meta(min_length=1, max_length=MAX_ID_BYTES // 4)] | _Whole
 _Amount = Annotated[float, Meta(ge=-1e30, le=1e30)]
 
 
-class _Own(msgspec.Struct, gc=False, forbid_unknown_fields=True):
-    """What is plainly right. Anything else is for `check` to judge."""
+class _Message(msgspec.Struct, gc=False, forbid_unknown_fields=True):
+    """A plain event under willbuy's own names."""
 
     session: _Id
-    ts: Annotated[datetime, Meta(tz=True)] | Annotated[int, Meta(ge=EARLIEST, le=_EXACT)]
+    ts: datetime | _Whole
     item: _Id
     category: _Text | _Whole = ""
     user: _Text | _Whole = ""
-    type: Literal["click", "cart", "buy"] | None = None
+    type: _Text | None = None
     labelled: bool = True
     price: _Amount = 0.0
     quantity: _Amount = 0.0
 
 
-_parse_own = msgspec.json.Decoder(_Own).decode
+class _Row(_Message, array_like=True):
+    """The same, from the fields that were found under a shop's names."""
+
+
+_parse_message = msgspec.json.Decoder(_Message).decode
+_parse_row = functools.partial(msgspec.convert, type=_Row)
+_DEFAULTS = {
+    "time" if field.name == "ts" else field.name: None if field.required else field.default
+    for field in msgspec.structs.fields(_Row)
+}
 
 
 @dataclass(frozen=True, slots=True)
 class Decoded:
     events: Events
     records: Array  # for each event the place of its value, ascending
-    rejects: list[tuple[int, str, str]]  # a value's place, a short cause and a sentence
+    rejects: list[Fault]  # a value's place, a short cause and a sentence
     ignored: int  # values of other event types
 
 
@@ -64,18 +80,17 @@ class Decoder:
 
     def decode(self, values: list[bytes | None], topic: Literal["clicks", "buys"]) -> Decoded:
         kind = BUY if topic == "buys" and not self._one_topic else CLICK
+        parts = [Decoded(NO_EVENTS, np.empty(0, np.int64), [], 0)]
         # A topic in a shop's own shape would pay for a failed attempt on every value.
-        if self._reads_own and parse_each(_parse_own, values[:4])[0]:
-            events, records = self._decode_own(values, kind)
-        else:
-            events, records = NO_EVENTS, np.empty(0, np.int64)
-        parts = [Decoded(events, records, [], 0)]
-        if len(records) == len(values):
+        if self._reads_own and parse_each(_parse_message, values[:4])[0]:
+            parts = [self._plain(*parse_each(_parse_message, values), kind)]
+        if len(parts[0].records) == len(values):
             return parts[0]
-        others = np.delete(np.arange(len(values)), records)
+        others = np.delete(np.arange(len(values)), parts[0].records)
         sizes = np.cumsum([len(values[place] or b"") for place in others.tolist()])
         for places in np.split(others, np.flatnonzero(np.diff(sizes // _SLICE_BYTES)) + 1):
-            parts.append(self._decode_any(values, places.tolist(), kind))
+            found = find_fields([values[place] for place in places.tolist()], places, self._mapping)
+            parts += self._mapped(found, kind)
         records = np.concatenate([part.records for part in parts])
         order = np.argsort(records, kind="stable")
         return Decoded(
@@ -85,50 +100,74 @@ class Decoder:
             sum(part.ignored for part in parts),
         )
 
-    def _decode_own(self, values: list[bytes | None], kind: int) -> tuple[Events, Array]:
-        """Give the events of the values that are plainly right, and their places."""
-        messages, failed = parse_each(_parse_own, values)
+    def _mapped(self, found: Found, kind: int) -> list[Decoded]:
+        faulty = [record for record, _, _ in found.faults]
+        is_other = self._kinds(found.columns.get("type", [None] * len(found.records)), kind) < 0
+        is_other &= ~np.isin(found.records, faulty)
+        ignored = len(np.unique(found.records[is_other]))
+        if ignored:
+            found = found[~is_other]
+        columns = [
+            _filled(found.columns.get(role), default, len(found.records))
+            for role, default in _DEFAULTS.items()
+        ]
+        easy = self._plain(*parse_each(_parse_row, zip(*columns, strict=True)), kind)
+        records = found.records[easy.records]
+        hard = np.concatenate((np.delete(found.records, easy.records), faulty))
+        whole = ~np.isin(records, hard)  # An order stands or falls with all of its items.
+        parts = [Decoded(easy.events[whole], records[whole], [], ignored)]
+        if (is_hard := np.isin(found.records, hard)).any():
+            checked = check(found[is_hard].cells(), self._mapping, kind)
+            events = Events.from_frame(checked.events) if len(checked.events) else NO_EVENTS
+            return [*parts, Decoded(events, checked.events["record"].to_numpy(), checked.faults, 0)]
+        return [replace(parts[0], rejects=found.faults)]
+
+    def _plain(self, messages: list[Any], failed: dict[int, str], kind: int) -> Decoded:
+        """Give the events of the messages that are plainly right, with their places."""
         size = len(messages)
 
         def column(name: str, dtype: type) -> Array:
             return np.fromiter(map(attrgetter(name), messages), dtype, size)
 
-        types = list(map(attrgetter("type"), messages))
-        known = {name: self._mapping.kinds.get(name, -1) for name in ("click", "cart", "buy")}
-        kinds = np.fromiter(map({None: kind, **known}.__getitem__, types), np.int8, size)
+        kinds = self._kinds(list(map(attrgetter("type"), messages)), kind)
         times = _milliseconds(list(map(attrgetter("ts"), messages)))
-        right = (kinds >= 0) & (times >= EARLIEST) & (times <= _EXACT)
+        right = (kinds >= 0) & (kinds <= BUY) & (times >= EARLIEST) & (times <= _EXACT)
         numbers = {"ts": times, "kind": kinds, "labelled": column("labelled", bool)}
-
         ids = list(chain.from_iterable(map(attrgetter(*TEXTS), messages)))
         if len(buys := np.flatnonzero(kinds == BUY)):
             numbers["labelled"][buys] = True
-            numbers |= {
-                n: np.where(kinds == BUY, column(n, float), 0) for n in ("price", "quantity")
-            }
+            for name in ("price", "quantity"):
+                numbers[name] = np.where(kinds == BUY, column(name, float), 0)
             for place in (buys * len(TEXTS) + TEXTS.index("category")).tolist():
                 ids[place] = ""
         text = _joined(ids)
-        if text.count(0) > len(ids):
+        if np.count_nonzero(np.frombuffer(text, np.uint8)) < len(text) - len(ids):
             for place in [place for place, each in enumerate(ids) if "\0" in str(each)]:
                 ids[place], right[place // len(TEXTS)] = "", False
             text = _joined(ids)
-        events, records = Events.of(text, size, **numbers), np.arange(len(values))
+        events, places = Events.of(text, size, **numbers), np.arange(size + len(failed))
         if failed:
-            records = np.delete(records, list(failed))
-        return (events, records) if right.all() else (events[right], records[right])
+            places = np.delete(places, list(failed))
+        if not right.all():
+            events, places = events[right], places[right]
+        return Decoded(events, places, [], 0)
 
-    def _decode_any(self, values: list[bytes | None], places: list[int], kind: int) -> Decoded:
-        cells = split_records([values[place] for place in places], places, self._mapping)
-        if not len(cells.rows):
-            return Decoded(NO_EVENTS, np.empty(0, np.int64), cells.faults, 0)
-        checked = check(cells, self._mapping, kind)
-        return Decoded(
-            Events.from_frame(checked.events),
-            checked.events["record"].to_numpy(),
-            checked.faults.rows(),
-            sum(checked.ignored.values()),
-        )
+    def _kinds(self, types: list[Any], kind: int) -> Array:
+        """Give each type's kind: -1 for another event's, and over BUY if the rules must judge."""
+        if types.count(None) == len(types):
+            return np.full(len(types), kind, np.int8)
+        names = [each if each is None or type(each) is str else "" for each in types]
+        kinds: dict[str | None, int] = {None: kind}
+        for name in filter(None, set(names)):
+            if "\0" not in name:
+                kinds[name] = self._mapping.kinds.get(plain(name), -1)
+        return np.fromiter(map(kinds.get, names, repeat(BUY + 1)), np.int8, len(names))
+
+
+def _filled(column: list[Any] | None, default: Any, size: int) -> list[Any]:
+    if column is None:
+        return [default] * size
+    return [default if each is None else each for each in column] if None in column else column
 
 
 def _joined(ids: list[Any]) -> bytes:
@@ -139,9 +178,12 @@ def _joined(ids: list[Any]) -> bytes:
 
 
 def _milliseconds(times: list[Any]) -> Array:
+    if set(map(type, times)) == {int}:
+        return from_epoch(np.array(times))
     try:
-        seconds = np.fromiter(map(datetime.timestamp, times), float, len(times))
-    except TypeError:
-        seconds = np.array([t / 1000 if type(t) is int else t.timestamp() for t in times])
-    milliseconds: Array = np.rint(seconds * 1e6).astype(np.int64) // 1000
-    return milliseconds
+        seconds = np.fromiter(map(timedelta.total_seconds, map(sub, times, repeat(_EPOCH))), float)
+    except TypeError:  # Some are numbers, or have no offset.
+        numbers = np.array([each if type(each) is int else -1 for each in times])
+        aware = [_EPOCH if type(t) is int else t.replace(tzinfo=t.tzinfo or UTC) for t in times]
+        return np.where(numbers < 0, _milliseconds(aware), from_epoch(numbers))
+    return np.asarray(np.rint(seconds * 1e6).astype(np.int64) // 1000)

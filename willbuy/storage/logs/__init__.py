@@ -17,6 +17,7 @@ from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.events import BUY, CLICK, MAX_AHEAD
 from willbuy.schemas.mapping import Mapping
 from willbuy.schemas.settings import Settings
+from willbuy.schemas.times import format_instant
 from willbuy.storage.logs.cells import Cells, Checked, check
 from willbuy.storage.logs.files import split_file
 from willbuy.storage.logs.finding import find_logs, kind_by_name
@@ -83,7 +84,7 @@ class _Reading:
             if kind is None:
                 kind = BUY if "quantity" in cells.taken and "type" not in cells.taken else CLICK
             checked = check(cells, mapping, kind)
-            if "ambiguous_date" in checked.faults["cause"]:
+            if any(cause == "ambiguous_date" for _, cause, _ in checked.faults):
                 mapping = replace(mapping, date_order=evident_date_order(cells.rows["time"]))
                 checked = check(cells, mapping, kind)
             checked = self._without_future(checked)
@@ -107,9 +108,8 @@ class _Reading:
         ahead = checked.events["ts"] > self._horizon
         if not ahead.any():
             return checked
-        detail = pl.format("{} UTC is in the future.", pl.from_epoch("ts", "ms"))
-        faults = checked.events.filter(ahead).select(
-            "record", cause=pl.lit("future"), detail=detail
-        )
-        faults = pl.concat([checked.faults, faults.unique("record", maintain_order=True)])
-        return Checked(checked.events.filter(~ahead), faults, checked.ignored)
+        faults = [
+            (record, "future", f"{format_instant(ts)} is ahead of this machine's clock.")
+            for record, ts in dict(checked.events.filter(ahead)["record", "ts"].rows()).items()
+        ]
+        return Checked(checked.events.filter(~ahead), checked.faults + faults, checked.ignored)

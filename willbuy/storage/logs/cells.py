@@ -1,25 +1,33 @@
 """The rules that turn cells of text into events, whatever file or topic they came from."""
 
+import functools
 from dataclasses import dataclass
 
 import polars as pl
 
-from willbuy.engine.events import TABLE, TEXTS
+from willbuy.engine.events import TEXTS
 from willbuy.schemas.events import BUY, MAX_ID_BYTES
 from willbuy.schemas.mapping import REQUIRED, Mapping, plain
 from willbuy.storage.logs.times import needs_date_order, parse_times
 
-ROLES = (*TEXTS, "time", "type", "price", "quantity", "labelled")
+NUMBERS = ("time", "price", "quantity")
+
+WRONG_TYPE = "\0\0"
+"""Begins a cell whose value had the wrong type. That matters only in a row that needs it."""
 
 Fault = tuple[int, str, str]
 """A record's number, a short cause, and a sentence about it."""
 
-FAULTS = pl.Schema({"record": pl.Int64(), "cause": pl.String(), "detail": pl.String()})
+_DEFAULTS = (
+    dict.fromkeys(TEXTS, pl.lit(""))
+    | {"ts": pl.col("ts"), "kind": pl.col("kind"), "labelled": pl.lit(True)}
+    | dict.fromkeys(("price", "quantity"), pl.lit(0, pl.Float32))
+)
 
 
 @dataclass(frozen=True, slots=True)
 class Cells:
-    """A `record` number and text columns for some of the ROLES; an order takes several rows."""
+    """A `record` number and a text column for each role found. An order takes several rows."""
 
     rows: pl.DataFrame
     faults: list[Fault]  # records that could not be split into cells
@@ -29,67 +37,78 @@ class Cells:
 @dataclass(frozen=True, slots=True)
 class Checked:
     events: pl.DataFrame  # a TABLE with `record`
-    faults: pl.DataFrame  # FAULTS, one for each bad record, in order
+    faults: list[Fault]  # one for each bad record, in order
     ignored: dict[str, int]  # records by event type
 
 
 def check(cells: Cells, mapping: Mapping, kind: int) -> Checked:
     """Keep the records that are right in every row. `kind` is that of a row with no type."""
-    rows = cells.rows.with_columns(
-        pl.lit(None, pl.String).alias(role) for role in ROLES if role not in cells.rows
-    )
-    kinds = {name: mapping.kinds.get(plain(name)) for name in rows["type"].drop_nulls().unique()}
-    told = pl.col("type").replace_strict(kinds | {"": kind}, default=kind, return_dtype=pl.UInt8)
-    rows = rows.with_columns(kind=told)
-    ignored = {}
-    if rows["kind"].has_nulls():
-        others = rows.filter(pl.col("kind").is_null()).unique("record")
-        ignored = dict(others["type"].str.head(40).value_counts().rows())
-        rows = rows.drop_nulls("kind")
-
+    rows = cells.rows
+    ignored: dict[str, int] = {}
+    if "type" in rows:
+        rows, ignored = _with_kinds(rows, mapping, kind, cells.faults)
+    else:
+        rows = rows.with_columns(kind=pl.lit(kind, pl.UInt8))
     # Only what the messages carry is kept, so that a replayed log equals the log.
     is_buy = pl.col("kind") == BUY
+    needs = {"price": is_buy, "quantity": is_buy, "category": ~is_buy, "labelled": ~is_buy}
     rows = rows.with_columns(
-        pl.when(is_buy).then(pl.col("price", "quantity")),
-        pl.when(~is_buy).then(pl.col("category", "labelled")),
+        *(pl.when(needs[role]).then(role) for role in needs if role in rows),
+        *(pl.lit(None, pl.String).alias(role) for role in REQUIRED if role not in rows),
+    )
+    amounts = [role for role in ("price", "quantity") if role in rows]
+    rows = rows.with_columns(
+        *(_numbers(rows[role]).alias(f"{role}_number") for role in amounts),
         ts=parse_times(rows["time"], mapping.date_order),
     )
-    rows = rows.with_columns(
-        _numbers(rows[role]).alias(f"{role}_number") for role in ("price", "quantity")
-    )
-    rules = _rules([role for role in ROLES if rows[role].null_count() < len(rows)], mapping)
-    broken = rows.select(pl.any_horizontal(wrong for wrong, _, _ in rules)).to_series()
-    faults = pl.DataFrame(cells.faults, FAULTS, orient="row")
-    if broken.any():
-        found = rows.filter(broken).select(
-            "record",
-            cause=pl.coalesce(pl.when(wrong).then(pl.lit(cause)) for wrong, cause, _ in rules),
-            detail=pl.coalesce(pl.when(wrong).then(detail) for wrong, _, detail in rules),
-        )
-        faults = pl.concat([faults, found])
-    if len(faults):
-        faults = faults.unique("record", keep="first").sort("record")
-        rows = rows.filter(~pl.col("record").is_in(faults["record"].implode()))
-    events = rows.with_columns(
-        pl.col(TEXTS).fill_null(""),
-        labelled=pl.col("labelled").str.to_lowercase().ne_missing("false"),
-        price=pl.col("price_number").fill_null(0),
-        quantity=pl.col("quantity_number").fill_null(0),
-    )
-    return Checked(events.select(*TABLE, "record"), faults, ignored)
+
+    rules = _rules(frozenset(rows.columns), mapping.date_order)
+    broken = rows.select(wrong.alias(str(at)) for at, (wrong, _, _) in enumerate(rules))
+    faults = list(cells.faults)
+    for wrong, (_, cause, (role, detail)) in zip(broken, rules, strict=True):
+        if wrong.any():
+            faults += [
+                (record, cause, detail.format(repr((text or "").removeprefix(WRONG_TYPE)[:40])))
+                for record, text in rows["record", role].filter(wrong).rows()
+            ]
+    faults = sorted({fault[0]: fault for fault in reversed(faults)}.values())
+    if faults:
+        rows = rows.filter(~pl.col("record").is_in([record for record, _, _ in faults]))
+
+    given = {role: pl.col(role).fill_null("") for role in TEXTS if role in rows}
+    given |= {role: pl.col(f"{role}_number").fill_null(0) for role in amounts}
+    if "labelled" in rows:
+        given["labelled"] = pl.col("labelled").str.to_lowercase().ne_missing("false")
+    return Checked(rows.select("record", **_DEFAULTS | given), faults, ignored)
 
 
-def _rules(filled: list[str], mapping: Mapping) -> list[tuple[pl.Expr, str, pl.Expr]]:
-    """List what can be wrong with a row, with a cause and a sentence. The first one counts."""
+def _with_kinds(
+    rows: pl.DataFrame, mapping: Mapping, kind: int, faults: list[Fault]
+) -> tuple[pl.DataFrame, dict[str, int]]:
+    """Add `kind`, and take out the records of other types."""
+    names = [name for name in rows["type"].unique() if name and not name.startswith(WRONG_TYPE)]
+    kinds = {name: mapping.kinds.get(plain(name)) for name in names}
+    told = rows["type"].replace_strict(kinds | {"": kind}, default=kind, return_dtype=pl.UInt8)
+    rows = rows.with_columns(kind=told)
+    if not told.has_nulls():
+        return rows, {}
+    is_sound = ~pl.col("record").is_in([record for record, _, _ in faults])
+    others = rows.filter(told.is_null(), is_sound, pl.col("record").is_first_distinct())
+    return rows.drop_nulls("kind"), dict(others["type"].str.head(40).value_counts().rows())
+
+
+@functools.cache
+def _rules(columns: frozenset[str], date_order: str) -> list[tuple[pl.Expr, str, tuple[str, str]]]:
+    """List what can be wrong with a row: the cause, the cell and a sentence. The first counts."""
     rules = []
 
     def rule(role: str, wrong: pl.Expr, cause: str, detail: str) -> None:
-        if role in filled or (role in REQUIRED and cause == "missing_field"):
-            shown = pl.col(role).str.head(40).str.replace_all(r"\p{Cc}", "?").fill_null("")
-            before, quoted, after = detail.partition("{}")
-            parts = [pl.lit(before), *([shown, pl.lit(after)] if quoted else [])]
-            rules.append((wrong, cause, pl.concat_str(parts)))
+        if role in columns:
+            rules.append((wrong, cause, (role, detail)))
 
+    for role in (*TEXTS, *NUMBERS, "type", "labelled"):
+        wrong = pl.col(role).str.starts_with(WRONG_TYPE)
+        rule(role, wrong, "wrong_type", f"The {role} cannot be {{}}.")
     for role in (*REQUIRED, "type"):
         empty = pl.col(role) == "" if role == "type" else pl.col(role).fill_null("") == ""
         detail = f"The {role} is missing. If it has another name, set --{role}-field."
@@ -100,16 +119,17 @@ def _rules(filled: list[str], mapping: Mapping) -> list[tuple[pl.Expr, str, pl.E
         rule(role, too_long, "too_long", f"The {role} is longer than {MAX_ID_BYTES} bytes.")
         rule(role, text.str.contains("\0", literal=True), "bad_id", f"The {role} holds a NUL.")
     unread = pl.col("ts").is_null()
-    if mapping.date_order == "auto":
-        detail = "Day and month are ambiguous in '{}'. Set --date-order to dmy or mdy."
-        rule("time", unread & needs_date_order(pl.col("time")), "ambiguous_date", detail)
-    detail = "'{}' is not a date and time since 1990. Use ISO 8601 or epoch milliseconds."
+    if date_order == "auto":
+        ambiguous = needs_date_order(pl.when(unread).then("time"))
+        detail = "Day and month are ambiguous in {}. Set --date-order to dmy or mdy."
+        rule("time", ambiguous, "ambiguous_date", detail)
+    detail = "{} is not a date and time since 1990. Use ISO 8601 or epoch milliseconds."
     rule("time", unread, "bad_time", detail)
     for role in ("price", "quantity"):
         wrong = (pl.col(role) != "") & ~pl.col(f"{role}_number").is_finite().fill_null(False)
-        rule(role, wrong, "bad_number", f"The {role} '{{}}' is not a number.")
+        rule(role, wrong, "bad_number", f"The {role} {{}} is not a number.")
     wrong = ~pl.col("labelled").str.to_lowercase().is_in(["true", "false", ""])
-    rule("labelled", wrong, "wrong_type", "labelled is '{}', not true or false.")
+    rule("labelled", wrong, "wrong_type", "labelled is {}, not true or false.")
     return rules
 
 

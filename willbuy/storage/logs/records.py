@@ -1,16 +1,18 @@
 """JSON records in a shop's own shape, split into cells: a topic's values or a file's lines."""
 
 from collections.abc import Callable, Iterable, Sequence
-from itertools import chain, repeat
+from dataclasses import dataclass
+from itertools import chain, compress, repeat
 from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
 import polars as pl
 
+from willbuy.engine.kernel import Array
 from willbuy.schemas.events import MAX_NESTING, MAX_ORDER_ITEMS, MAX_RECORD_BYTES
 from willbuy.schemas.mapping import Mapping, plain
-from willbuy.storage.logs.cells import ROLES, Cells, Fault
+from willbuy.storage.logs.cells import NUMBERS, WRONG_TYPE, Cells, Fault
 
 _Parsed = TypeVar("_Parsed")
 _ABSENT = msgspec.UNSET
@@ -20,7 +22,7 @@ _parse_object = msgspec.json.Decoder(dict[str, Any]).decode
 
 
 def parse_each(
-    parse: Callable[[Any], _Parsed], values: Iterable[bytes | None]
+    parse: Callable[[Any], _Parsed], values: Iterable[Any]
 ) -> tuple[list[_Parsed], dict[int, str]]:
     """Give what can be parsed, and by its place why each other value cannot."""
     parsed: list[_Parsed] = []
@@ -37,32 +39,80 @@ def parse_each(
             return parsed, failed
 
 
-def split_records(
-    values: Sequence[bytes | None], numbers: Iterable[int], mapping: Mapping
-) -> Cells:
-    """Find the mapped fields of each value. A record's cells do not depend on its neighbours."""
-    sizes = np.fromiter(map(len, (value or b"" for value in values)), int, len(values))
-    allowed = list(values)
-    for place in np.flatnonzero(sizes > MAX_RECORD_BYTES):
-        allowed[place] = None
-    objects, failed = parse_each(_parse_object, allowed)
-    all_numbers = np.fromiter(numbers, np.int64, len(values))
-    faults = [(int(all_numbers[at]), *_why(values[at], error)) for at, error in failed.items()]
-    records = np.delete(all_numbers, list(failed))
-    faults += [(int(records[at]), *_TOO_DEEP) for at in _too_deep(objects)]
+@dataclass(frozen=True, slots=True)
+class Found:
+    """The mapped fields of records as JSON gave them, None where absent. An item is a row."""
 
-    fields, taken = _Fields(objects), dict[str, str]()
-    columns = {}
-    for role, names in mapping.fields.items():
-        if found := fields.first(names):
-            taken[role], columns[role] = found
-    frames = []
-    if orders := _orders(columns.pop("items", []), records, faults):
-        frames.append(_order_rows(orders, columns, records, mapping, taken, faults))
-    rows = _rows(columns, records, faults, unread=orders)
-    if frames:
-        rows = pl.concat([rows, *frames], how="diagonal").sort("record", maintain_order=True)
-    return Cells(rows, faults, taken)
+    records: Array  # ascending
+    columns: dict[str, list[Any]]  # by role
+    faults: list[Fault]
+    taken: dict[str, str]
+
+    def __getitem__(self, wanted: Array) -> "Found":
+        flags = wanted.tolist()
+        columns = {role: list(compress(column, flags)) for role, column in self.columns.items()}
+        return Found(self.records[wanted], columns, self.faults, self.taken)
+
+    def cells(self) -> Cells:
+        series = [pl.Series("record", self.records)]
+        for role, values in self.columns.items():
+            if not set(map(type, values)) <= {str, type(None)}:
+                values = [each if type(each) is str else _text(each, role) for each in values]
+            series.append(pl.Series(role, values, pl.String))
+        return Cells(pl.DataFrame(series), self.faults, self.taken)
+
+
+def find_fields(values: Sequence[bytes | None], numbers: Iterable[int], mapping: Mapping) -> Found:
+    """Parse each value, and look up its fields. What it gives does not depend on its neighbours."""
+    allowed = [value if value and len(value) <= MAX_RECORD_BYTES else None for value in values]
+    objects, failed = parse_each(_parse_object, allowed)
+    records = np.fromiter(numbers, np.int64, len(values))
+    faults = [(int(records[at]), *_why(values[at], error)) for at, error in failed.items()]
+    if failed:
+        records = np.delete(records, list(failed))
+    for at in _too_deep(objects):
+        faults.append((int(records[at]), *_TOO_DEEP))
+        objects[at] = {}
+
+    fields = _Fields(objects)
+    found = {role: each for role, names in mapping.fields.items() if (each := fields.first(names))}
+    taken = {role: name for role, (name, _) in found.items()}
+    columns = {role: _none_if_absent(column) for role, (_, column) in found.items()}
+    arrays = columns.pop("items", [])
+    return _with_items(Found(records, columns, faults, taken), arrays, mapping)
+
+
+def _with_items(found: Found, arrays: list[Any], mapping: Mapping) -> Found:
+    """Give a row to each element of an array of items, be it an object or a bare id."""
+    orders = {at: items for at, items in enumerate(arrays) if type(items) is list and items}
+    if not orders:
+        return found
+    sizes, is_order = np.ones(len(arrays), int), np.zeros(len(arrays), bool)
+    for at, items in orders.items():
+        if len(items) > MAX_ORDER_ITEMS:
+            detail = f"The record has more than {MAX_ORDER_ITEMS:,} items."
+            found.faults.append((int(found.records[at]), "too_many_items", detail))
+            del items[1:]
+        sizes[at], is_order[at] = len(items), True
+    places = np.repeat(np.arange(len(arrays)), sizes).tolist()
+    columns = {role: [column[at] for at in places] for role, column in found.columns.items()}
+    rows = np.flatnonzero(np.repeat(is_order, sizes)).tolist()
+    elements = chain.from_iterable(orders.values())
+    fields = _Fields([each if type(each) is dict else {"item": each} for each in elements])
+    for role in _OF_AN_ITEM:
+        prefixes = [f"{name}." for name in mapping.fields["items"]]
+        names = [name.removeprefix(each) for name in mapping.fields[role] for each in prefixes]
+        own = fields.first(dict.fromkeys([*names, "id"] if role == "item" else names))
+        if own:
+            found.taken.setdefault(role, f"{found.taken['items']}.{own[0]}")
+        column = columns.setdefault(role, [None] * len(places))
+        for row, value in zip(rows, _none_if_absent(own[1]) if own else repeat(None), strict=False):
+            column[row] = value
+    return Found(np.repeat(found.records, sizes), columns, found.faults, found.taken)
+
+
+def _none_if_absent(column: list[Any]) -> list[Any]:
+    return [None if each is _ABSENT else each for each in column] if _ABSENT in column else column
 
 
 class _Fields:
@@ -88,7 +138,7 @@ class _Fields:
         return found
 
     def _at(self, path: str) -> Iterable[tuple[str, list[Any]]]:
-        for key in self._keys.get(plain(path), ())[:8]:
+        for key in self._keys.get(plain(path), ()):
             yield key, list(map(dict.get, self._objects, repeat(key), repeat(_ABSENT)))
         head, _, rest = path.partition(".")
         if rest and (outer := self.first([head])):
@@ -97,81 +147,27 @@ class _Fields:
                 yield f"{outer[0]}.{found[0]}", found[1]
 
 
-def _orders(arrays: list[Any], records: Any, faults: list[Fault]) -> dict[int, list[Any]]:
-    orders = {at: items for at, items in enumerate(arrays) if type(items) is list and items}
-    for at, items in orders.items():
-        if len(items) > MAX_ORDER_ITEMS:
-            detail = f"The record has more than {MAX_ORDER_ITEMS:,} items."
-            faults.append((int(records[at]), "too_many_items", detail))
-            del items[1:]
-    return orders
-
-
-def _order_rows(
-    orders: dict[int, list[Any]],
-    columns: dict[str, list[Any]],
-    records: Any,
-    mapping: Mapping,
-    taken: dict[str, str],
-    faults: list[Fault],
-) -> pl.DataFrame:
-    """Give a row for each element, be it an object or a bare id."""
-    places = np.repeat(list(orders), list(map(len, orders.values()))).tolist()
-    elements = chain.from_iterable(orders.values())
-    fields = _Fields([each if type(each) is dict else {"item": each} for each in elements])
-    own = {
-        role: list(map(column.__getitem__, places))
-        for role, column in columns.items()
-        if role not in _OF_AN_ITEM
-    }
-    for role in _OF_AN_ITEM:
-        names = [name.removeprefix(f"{taken['items']}.") for name in mapping.fields[role]]
-        if found := fields.first([*names, "id"] if role == "item" else names):
-            taken.setdefault(role, f"{taken['items']}.{found[0]}")
-            own[role] = found[1]
-    return _rows(own, records[places], faults)
-
-
-def _rows(
-    columns: dict[str, list[Any]], records: Any, faults: list[Fault], unread: Iterable[int] = ()
-) -> pl.DataFrame:
-    wanted = np.ones(len(records), bool)
-    wanted[list(unread)] = False
-    series = [pl.Series("record", records)]
-    for role in filter(columns.__contains__, ROLES):
-        texts = columns[role]
-        if not set(map(type, texts)) <= {str, type(None)}:
-            texts = [each if type(each) is str else _text(each, role) for each in texts]
-        if _ABSENT in texts:
-            for at in [at for at, each in enumerate(texts) if each is _ABSENT]:
-                if wanted[at]:
-                    shown = msgspec.json.encode(columns[role][at])[:40].decode(errors="ignore")
-                    faults.append((int(records[at]), "wrong_type", f"The {role} is {shown}."))
-                texts[at] = None
-        series.append(pl.Series(role, texts, pl.String))
-    return pl.DataFrame(series).filter(wanted)
-
-
-def _text(value: Any, role: str) -> Any:
-    """Write a value as a cell; _ABSENT if it has the wrong type for the role."""
-    if value is None or value is _ABSENT:
+def _text(value: Any, role: str) -> str | None:
+    """Write a value that is not text as a cell."""
+    if value is None:
         return None
     if type(value) is int or (type(value) is bool and role == "labelled"):
         return str(value)
     if type(value) is float:
-        if role in ("time", "price", "quantity"):
+        if role in NUMBERS:
             return repr(value)
         if value.is_integer() and abs(value) < 2**53:  # A larger one has lost digits.
             return str(int(value))
-    return _ABSENT
+    return WRONG_TYPE + msgspec.json.encode(value)[:40].decode(errors="ignore")
 
 
 def _too_deep(objects: list[dict[str, Any]]) -> list[int]:
     def is_deep(level: list[Any]) -> bool:
         for _ in range(MAX_NESTING):
-            inner = chain.from_iterable(e.values() if type(e) is dict else e for e in level)
-            if not (level := [each for each in inner if type(each) in (dict, list)]):
+            inner = list(chain.from_iterable(e.values() if type(e) is dict else e for e in level))
+            if {dict, list}.isdisjoint(map(type, inner)):
                 return False
+            level = [each for each in inner if type(each) is dict or type(each) is list]
         return True
 
     return [at for at, each in enumerate(objects) if is_deep([each])] if is_deep(objects) else []

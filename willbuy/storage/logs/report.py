@@ -31,11 +31,10 @@ class Report:
         columns = ", ".join(f"{role} = {name}" for role, name in taken.items())
         self._sources.setdefault(columns, {})[source] = None
         self._ignored.update(checked.ignored)
-        for (cause,), faults in checked.faults.group_by("cause", maintain_order=True):
-            self._bad[cause] += len(faults)
-            examples = self._examples.setdefault(cause, [])
-            for record, _, detail in faults.head(_SHOWN - len(examples)).rows():
-                examples.append(f"{source}, {unit} {record}: {detail}")
+        for record, cause, detail in checked.faults:
+            self._bad[cause] += 1
+            if self._bad[cause] <= _SHOWN:
+                self._examples.setdefault(cause, []).append(f"{source}, {unit} {record}: {detail}")
         if len(events := checked.events):
             times = events["ts"].to_numpy()
             self.first = min(self.first, int(times.min()))

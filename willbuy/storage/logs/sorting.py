@@ -48,7 +48,7 @@ class TimeSort:
         step, waiting = CHUNK // self._piece, list[pl.DataFrame]()
         for start in range(0, len(pieces), step):
             loaded = map(self._load, pieces[start : start + step])
-            rows = pl.concat([*waiting, *loaded]).sort("ts", maintain_order=True)
+            rows = pl.concat([*waiting, *loaded], rechunk=True).sort("ts", maintain_order=True)
             ready = len(rows)
             if start + step < len(pieces):  # No later piece holds a row before its own first.
                 ready = rows["ts"].search_sorted(pieces[start + step].first, "right")
@@ -58,7 +58,7 @@ class TimeSort:
 
     def _held_pieces(self) -> Iterator[pl.DataFrame]:
         if self._held:
-            self._held = [pl.concat(self._held).sort("ts", maintain_order=True)]
+            self._held = [pl.concat(self._held, rechunk=True).sort("ts", maintain_order=True)]
             yield from self._held[0].iter_slices(self._piece)
 
     def _load(self, piece: _Piece) -> pl.DataFrame:

@@ -7,8 +7,8 @@ import polars as pl
 
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.mapping import REQUIRED, Mapping, plain
-from willbuy.storage.logs.cells import Cells, Fault
-from willbuy.storage.logs.records import split_records
+from willbuy.storage.logs.cells import NUMBERS, WRONG_TYPE, Cells
+from willbuy.storage.logs.records import find_fields
 
 
 def choose_columns(header: Sequence[str], mapping: Mapping) -> dict[str, str]:
@@ -47,27 +47,25 @@ def split_table(table: pl.DataFrame, first_row: int, mapping: Mapping) -> Cells:
         return split_lines(table.write_ndjson().encode().splitlines(), numbers, mapping)
     taken = choose_columns(table.columns, mapping)
     rows = table.select(record=pl.int_range(numbers.start, numbers.stop), **taken)
-    faults: list[Fault] = []
-    for role in taken:
-        cell = pl.col(role)
-        if rows[role].dtype.is_float():
-            cell = cell.fill_nan(None)
-            if role not in ("time", "price", "quantity"):  # A gap makes pandas' whole ids floats.
-                exact = 2**24 if rows[role].dtype == pl.Float32 else 2**53
-                inexact = rows.filter((cell != cell.round()) | (cell.abs() >= exact))["record"]
-                detail = f"The {role} is a fraction, or has lost digits. Store ids as text."
-                faults += [(at, "wrong_type", detail) for at in inexact]
-                cell = cell.cast(pl.Int64, strict=False)
-        rows = rows.with_columns(cell.cast(pl.String))
-    return Cells(rows, faults, taken)
+    return Cells(rows.with_columns(_as_text(role, rows[role].dtype) for role in taken), [], taken)
+
+
+def _as_text(role: str, kind: pl.DataType) -> pl.Expr:
+    cell = pl.col(role).fill_nan(None) if kind.is_float() else pl.col(role)
+    if not kind.is_float() or role in NUMBERS:
+        return cell.cast(pl.String)
+    # One gap makes pandas turn whole ids into floats. A large one has then lost digits.
+    exact = (cell == cell.round()) & (cell.abs() < (2**24 if kind == pl.Float32 else 2**53))
+    whole = cell.cast(pl.Int64, strict=False).cast(pl.String)
+    return pl.when(exact).then(whole).otherwise(WRONG_TYPE + cell.cast(pl.String)).alias(role)
 
 
 def split_lines(lines: Sequence[bytes], numbers: Sequence[int], mapping: Mapping) -> Cells:
     """Split JSON records of a log, where the user stands in if there are no session ids."""
-    cells = split_records(lines, numbers, mapping)
-    if "session" not in cells.taken and "user" in cells.taken:
-        return split_records(lines, numbers, mapping.by_user())
-    return cells
+    found = find_fields(lines, numbers, mapping)
+    if "session" not in found.taken and "user" in found.taken:
+        found = find_fields(lines, numbers, mapping.by_user())
+    return found.cells()
 
 
 def from_pandas(frame: Any) -> pl.DataFrame:

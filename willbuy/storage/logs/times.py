@@ -1,9 +1,15 @@
 """Times as people and programs write them."""
 
+import functools
+
+import numpy as np
 import polars as pl
 
+from willbuy.engine.kernel import Array
 from willbuy.schemas.events import EARLIEST, LATEST
 
+_NUMBER = r"^[0-9]+([.,][0-9]+)?$"
+_ISO = r"^[0-9-]{10}[T ][0-9:]{8}(Z| UTC|\+00|\+00:?00)?$"
 _CLOCK = r"[T ,_]+(\d{1,2}):(\d\d)(?::(\d\d)(?:[.,](\d+))?)? ?([AP]M)? ?"
 _ZONE = r"(?:Z|UTC|GMT)? ?(?:([+-])(\d\d):?([0-5]\d)?)?(?: UTC)?$"
 _YEAR_FIRST = r"^(\d{4})[-/.](\d{1,2})[-/.](\d{1,2})"
@@ -12,16 +18,23 @@ _PARTS = ("hour", "minute", "second", "fraction", "half", "sign", "zone_hour", "
 
 
 def parse_times(texts: pl.Series, date_order: str) -> pl.Series:
-    """Give epoch milliseconds, or null. A time with no offset is in UTC.
-
-    Each reading sees only what the quicker ones before it left.
-    """
+    """Give epoch milliseconds, or null. A time with no offset is in UTC."""
     times = _usual(texts)
-    for reading in (_epoch, lambda rest: _spelled(rest, date_order)):
-        if not len(unread := (times.is_null() & texts.is_not_null()).arg_true()):
+    spelled = functools.partial(_spelled, date_order=date_order)
+    for shape, reading in ((_NUMBER, _epoch), (_ISO, _iso), (r"[0-9]:[0-9]", spelled)):
+        if times.null_count() == texts.null_count():
             break
-        times = times.scatter(unread, reading(texts.gather(unread)))
+        if len(unread := (times.is_null() & texts.str.contains(shape)).arg_true()):
+            times = times.scatter(unread, reading(texts.gather(unread)))
     return times.set(~times.is_between(EARLIEST, LATEST), None)
+
+
+def from_epoch(whole: Array, thousandths: Array | int = 0) -> Array:
+    """Give milliseconds. Size tells seconds, milliseconds, microseconds and nanoseconds apart."""
+    units = [whole * 1000 + thousandths, whole, whole // 1000]
+    return np.asarray(
+        np.select([whole < 10**11, whole < 10**14, whole < 10**17], units, whole // 10**6)
+    )
 
 
 def needs_date_order(texts: pl.Expr) -> pl.Expr:
@@ -39,26 +52,21 @@ def evident_date_order(texts: pl.Series) -> str:
 def _usual(texts: pl.Series) -> pl.Series:
     """Read willbuy's own form, which is also YOOCHOOSE's."""
     texts = texts.set(texts.str.len_bytes() != len("2014-04-07T10:51:09.277Z"), None)
-    form = "%Y-%m-%dT%H:%M:%S%.3fZ"
+    form = "%Y-%m-%dT%H:%M:%S.%3fZ"  # With %.3f, polars is six times slower.
     return texts.str.to_datetime(form, time_unit="ms", strict=False, cache=False).to_physical()
 
 
 def _epoch(texts: pl.Series) -> pl.Series:
-    """Tell seconds, milliseconds, microseconds and nanoseconds apart by their size."""
-    parts = pl.col("text").str.replace(",", ".", literal=True).str.split_exact(".", 1)
-    whole = parts.struct[0].cast(pl.Int64, strict=False)
-    thousandths = parts.struct[1].fill_null("").str.pad_end(3, "0").str.head(3)
-    times = (
-        pl.when(whole < 10**11)
-        .then(whole * 1000 + thousandths.cast(pl.Int64, strict=False))
-        .when(whole < 10**14)
-        .then(whole)
-        .when(whole < 10**17)
-        .then(whole // 1000)
-        .otherwise(whole // 10**6)
-    )
-    is_number = pl.col("text").str.contains(r"^[0-9]+([.,][0-9]+)?$")
-    return texts.to_frame("text").select(pl.when(is_number).then(times)).to_series()
+    whole, fraction = texts.str.replace(",", ".").str.split_exact(".", 1).struct.unnest()
+    thousandths = fraction.fill_null("").str.pad_end(3, "0").str.head(3).cast(pl.Int64)
+    whole = whole.cast(pl.Int64, strict=False).fill_null(0)
+    return pl.Series(from_epoch(whole.to_numpy(), thousandths.to_numpy()))
+
+
+def _iso(texts: pl.Series) -> pl.Series:
+    """Read whole seconds in UTC, as most exports have them, faster than `_spelled` does."""
+    clock = texts.str.head(19).str.replace(" ", "T", literal=True)
+    return clock.str.to_datetime("%Y-%m-%dT%H:%M:%S", time_unit="ms", strict=False).to_physical()
 
 
 def _spelled(texts: pl.Series, date_order: str) -> pl.Series:
