@@ -5,7 +5,7 @@ made events (cells, times), and the events are put in time order (sorting).
 """
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -41,8 +41,12 @@ class Log:
         for frame in self._events:
             yield frame if self.labelled else frame.with_columns(labelled=False)
 
-    def chunks(self) -> Iterator[Events]:
-        return map(Events.from_frame, self.frames())
+    def chunks(self, on_progress: Callable[[float], None] = lambda _: None) -> Iterator[Events]:
+        """Give the same as events, and tell the share that has been used."""
+        done = 0
+        for frame in self.frames():
+            yield Events.from_frame(frame)
+            on_progress((done := done + len(frame)) / self.size)
 
     def report(self) -> str:
         """Say which columns were taken, what was found and what was left out."""
