@@ -98,6 +98,10 @@ class Sessions:
         rows, groups = _chains(self._index, self._earlier, slots)
         return cut(self._events()[rows], self.timeout, groups).visits
 
+    def held(self, keys: Array) -> Array:
+        """Keep the sessions that hold events."""
+        return keys[self._index["held"][_slots(self._index, keys)] > 0]  # type: ignore[no-any-return]
+
     def changes(self, *, whole: bool = False) -> Change:
         """Give what was added and closed since the last call."""
         if whole or self._saved is None:

@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 
 from willbuy.engine.events import Events
+from willbuy.engine.kernel import Array
 from willbuy.engine.sessions import Finished, Sessions, finish_all
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.messages import Prediction
@@ -32,16 +33,15 @@ def predict(
             yield version.predictions(scored)
 
 
-def _all(spans: np.ndarray) -> np.ndarray:
+def _all(spans: Array) -> Array:
     return np.ones(len(spans), bool)
 
 
 def write_predictions(path: Path, batches: Iterable[list[Prediction]]) -> None:
     """Write prediction messages (.jsonl), or a challenge submission (.dat)."""
-    if path.suffix.lower() == ".dat":
-        write_bytes(path, _submission(batches))
-    else:
-        write_bytes(path, map(msgspec.json.Encoder().encode_lines, batches))
+    is_submission = path.suffix.lower() == ".dat"
+    encode = msgspec.json.Encoder().encode_lines
+    write_bytes(path, _submission(batches) if is_submission else map(encode, batches))
 
 
 def _submission(batches: Iterable[list[Prediction]]) -> Iterator[bytes]:

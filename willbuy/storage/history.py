@@ -33,8 +33,8 @@ class Cursor(msgspec.Struct, frozen=True):
 
 class Index(home.Document):
     rules: home.Rules
-    parts: list[Part] = []
-    cursors: dict[str, Cursor] = {}
+    parts: list[Part] = msgspec.field(default_factory=list)
+    cursors: dict[str, Cursor] = msgspec.field(default_factory=dict)
     drops: int = 0
 
 
@@ -114,15 +114,14 @@ class History:
         cursor = self.index.cursors.get(stream)
         return home.read_framed(self.folder / cursor.file) if cursor else None
 
-    def drop(self, ids: list[str], since: int = DAWN, until: int = FOREVER) -> int:
-        """Take a period out of the named parts, or of all. Give how many visits went."""
-        if unknown := set(ids) - {part.id for part in self.index.parts}:
-            raise WillbuyError(
-                f"The history has no part {min(unknown)}. See `willbuy history list`."
-            )
-        before, parts = len(Past(self.settings, self.index.parts)), []
+    def drop(self, names: list[str], since: int = DAWN, until: int = FOREVER) -> int:
+        """Take a period out of the parts with these ids or sources, or of all. Count its visits."""
+        known = {name for part in self.index.parts for name in (part.id, part.source)}
+        if unknown := set(names) - known:
+            raise WillbuyError(f"No part is named {min(unknown)}. See `willbuy history list`.")
+        before, parts = len(self.past()), []
         for part in self.index.parts:
-            if ids and part.id not in ids:
+            if names and {part.id, part.source}.isdisjoint(names):
                 parts.append(part)
             elif (since, until) != (DAWN, FOREVER):
                 parts.append(self._without(part, since, until))

@@ -1,7 +1,9 @@
 """The home folder: its identity, and documents that are written whole or not at all."""
 
 import os
+import struct
 import uuid
+import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar
@@ -14,6 +16,7 @@ from willbuy.schemas.settings import Settings
 from willbuy.schemas.times import format_duration
 
 FORMAT = 1
+_FRAME = struct.Struct("<II")
 
 
 class Document(msgspec.Struct, kw_only=True):
@@ -63,8 +66,12 @@ def read(path: Path, kind: type[_Document]) -> _Document | None:
         return None
 
 
+def encode(document: Document) -> bytes:
+    return msgspec.json.encode(document)
+
+
 def write(path: Path, document: Document) -> None:
-    write_bytes(path, [msgspec.json.format(msgspec.json.encode(document))])
+    write_bytes(path, [msgspec.json.format(encode(document))])
 
 
 def write_bytes(path: Path, pieces: Iterable[bytes]) -> None:
@@ -82,16 +89,19 @@ def write_bytes(path: Path, pieces: Iterable[bytes]) -> None:
 
 
 def framed(entries: Iterable[bytes]) -> Iterator[bytes]:
-    """Put each entry's length before it, so that many share a file."""
+    """Put each entry's length and checksum before it, so that many share a file."""
     for entry in entries:
-        yield len(entry).to_bytes(4, "little")
+        yield _FRAME.pack(len(entry), zlib.crc32(entry))
         yield entry
 
 
 def read_framed(path: Path) -> Iterator[bytes]:
     with path.open("rb") as file:
-        while size := file.read(4):
-            yield file.read(int.from_bytes(size, "little"))
+        while frame := file.read(_FRAME.size):
+            size, checksum = _FRAME.unpack(frame.ljust(_FRAME.size, b"\xff"))
+            if size > 2**30 or zlib.crc32(entry := file.read(size)) != checksum:
+                raise WillbuyError(f"{path} is damaged. Restore it from a backup.")
+            yield entry
 
 
 class _Identity(Document):

@@ -25,9 +25,9 @@ class Pointer(home.Document):
     """Which version serves."""
 
     current: str | None = None
-    earlier: list[str] = []  # what rollbacks return to, the latest last
+    earlier: tuple[str, ...] = ()  # what rollbacks return to, the latest last
     changed: int = 0
-    rolled_back: list[str] = []  # what rollbacks left since the last promotion
+    rolled_back: tuple[str, ...] = ()  # what rollbacks left since the last promotion
 
 
 class Registry:
@@ -126,7 +126,7 @@ class Registry:
         with self._lock:
             name, old = self.load(name).name, self.pointer()
             earlier = [each for each in (*old.earlier, old.current) if each and each != name]
-            self._point(Pointer(current=name, earlier=earlier))
+            self._point(Pointer(current=name, earlier=tuple(earlier)))
         return name
 
     def rollback(self) -> str:
@@ -137,8 +137,8 @@ class Registry:
             if not (earlier and old.current):
                 raise WillbuyError("No version served before this one. See `willbuy models list`.")
             name = self.load(earlier.pop()).name
-            left = [*old.rolled_back, old.current]
-            self._point(Pointer(current=name, earlier=earlier, rolled_back=left))
+            left = (*old.rolled_back, old.current)
+            self._point(Pointer(current=name, earlier=tuple(earlier), rolled_back=left))
         return name
 
     def prune(self) -> list[str]:

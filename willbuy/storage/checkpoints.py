@@ -1,0 +1,155 @@
+"""A worker's state at an offset of the session log: in RocksDB, and as a snapshot in the home.
+
+State is two journals, of the open sessions and of the counts, and a head that says where they
+stand. In a file, the head comes first and the journals' entries follow.
+"""
+
+import contextlib
+import itertools
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+from filelock import FileLock, Timeout
+from rocksdict import DBCompressionType, Options, Rdict, WriteOptions
+
+from willbuy.engine.clock import Clock
+from willbuy.engine.journal import Change
+from willbuy.schemas.errors import WillbuyError
+from willbuy.schemas.settings import Settings
+from willbuy.storage import home
+
+_HEAD = b"head"
+
+
+class Head(home.Document):
+    stream: str
+    offset: int
+    clock: Clock
+    counted: int | None = None  # the time of the counts, if there are any
+    basis: tuple[str, ...] = ()  # names the history that the counts hold besides the stream
+    effort: int = 0  # grows with the work that it took to get here
+    journals: tuple[tuple[int, int], ...] = ()  # each one's range of entry numbers
+
+
+@dataclass(frozen=True, slots=True)
+class Checkpoint:
+    """What changed since the last checkpoint."""
+
+    head: Head
+    changes: tuple[Change, ...]
+
+    def entries(self) -> Iterator[bytes]:
+        """Lay out whole changes as a file."""
+        journals = tuple((0, len(change.entries)) for change in self.changes)
+        yield home.encode(msgspec.structs.replace(self.head, journals=journals))
+        for change in self.changes:
+            yield from change.entries
+
+
+class Saved:
+    """Stored state, to be read journal by journal."""
+
+    def __init__(self, entries: Iterator[bytes], name: object) -> None:
+        self.head = home.decode(next(entries, b""), Head, name)
+        self._entries, self._name = entries, name
+
+    def journal(self, number: int) -> Iterator[bytes]:
+        for _ in range(*self.head.journals[number]):
+            if (entry := next(self._entries, None)) is None:
+                raise WillbuyError(f"{self._name} is cut short. Restore it from a backup.")
+            yield entry
+
+
+class Store:
+    """The first state folder that no other worker holds. All in it can be rebuilt."""
+
+    def __init__(self, settings: Settings) -> None:
+        root = Path(settings.state).expanduser() if settings.state else settings.home_path / "state"
+        for number in itertools.count(1):
+            self.folder = root / f"{settings.topic_prefix}worker-{number}"
+            self._lock = FileLock(f"{self.folder}.lock", thread_local=False)
+            try:
+                self._lock.acquire(blocking=False)
+                break
+            except Timeout:
+                continue
+        self._journals = [(0, 0), (0, 0)]
+        try:
+            self._open()
+        except Exception:  # rocksdict raises nothing more exact.
+            self._start_anew()
+
+    def saved(self) -> Saved | None:
+        return Saved(self._entries(), self.folder) if _HEAD in self._db else None
+
+    def write(self, checkpoint: Checkpoint) -> None:
+        """Write the entries, then the head that makes them count, then drop what it replaces."""
+        journals, durable = [], WriteOptions()
+        durable.sync = True
+        try:
+            for number, change in enumerate(checkpoint.changes):
+                start, stop = self._journals[number]
+                for at, entry in enumerate(change.entries, stop):
+                    self._db[_key(number, at)] = entry
+                journals.append((stop if change.whole else start, stop + len(change.entries)))
+            head = msgspec.structs.replace(checkpoint.head, journals=tuple(journals))
+            self._db.put(_HEAD, home.encode(head), durable)
+            for number, (start, _) in enumerate(journals):
+                for at in range(self._journals[number][0], start):
+                    self._db.delete(_key(number, at))
+        except Exception as error:
+            raise WillbuyError(
+                f"Cannot write to {self.folder}: {error}. Make room and start the worker again; "
+                "nothing is lost."
+            ) from None
+        self._journals = journals
+
+    def snapshot(self, path: Path) -> None:
+        home.write_bytes(path, home.framed(self._entries()))
+
+    def clear(self) -> None:
+        self.close(unlock=False)
+        self._start_anew()
+
+    def close(self, *, unlock: bool = True) -> None:
+        with contextlib.suppress(Exception):  # A damaged database fails to close, too.
+            self._db.close()
+        if unlock:
+            self._lock.release()
+
+    def _entries(self) -> Iterator[bytes]:
+        yield self._db[_HEAD]
+        for number, span in enumerate(self._journals):
+            for at in range(*span):
+                yield self._db[_key(number, at)]
+
+    def _start_anew(self) -> None:
+        shutil.rmtree(self.folder / "rocksdb", ignore_errors=True)
+        self._journals = [(0, 0), (0, 0)]
+        try:
+            self._open()
+        except Exception as error:
+            raise WillbuyError(f"Cannot open {self.folder}: {error}. Set WILLBUY_STATE.") from None
+
+    def _open(self) -> None:
+        options = Options(raw_mode=True)
+        options.set_compression_type(DBCompressionType.none())  # Entries come compressed.
+        options.set_write_buffer_size(2**24)
+        options.set_keep_log_file_num(2)
+        # Entries are large and die young: kept apart, compaction need not copy them.
+        options.set_enable_blob_files(True)
+        options.set_min_blob_size(4096)
+        self._db = Rdict(str(self.folder / "rocksdb"), options)
+        if saved := self.saved():
+            self._journals = list(saved.head.journals)
+
+
+def snapshot_path(settings: Settings, stream: str) -> Path:
+    return settings.home_path / "snapshots" / f"{stream}.bin"
+
+
+def _key(journal: int, entry: int) -> bytes:
+    return b"%d/%012d" % (journal, entry)

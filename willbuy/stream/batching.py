@@ -1,0 +1,206 @@
+"""All that bends Faust to our needs.
+
+Stock Faust spends over 100 µs on each record, and resumes from offsets that it commits itself.
+Here one Faust event is all that one poll fetched from a topic, and the intake says where to read.
+Faust drops the events that it holds when a rebalance begins; the intake sees the gap, and seeks.
+"""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import faust
+from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
+from aiokafka.errors import KafkaError, OffsetOutOfRangeError
+from faust.transport.drivers import aiokafka as driver
+from faust.types import TP, ConsumerMessage
+
+from willbuy.schemas.errors import WillbuyError
+from willbuy.schemas.settings import Settings
+from willbuy.stream.kafka import connection
+from willbuy.stream.topology import AFRESH, GROUP
+
+POLL_RECORDS = 12_000
+_GATHER_SECONDS = 0.004  # Between polls that were not full: a batch costs about 1 ms of CPU.
+
+_NO_RECORD: dict[str, Any] = {"offset": 0, "timestamp": 0.0, "timestamp_type": 0}
+_NO_RECORD |= {"headers": None, "key": None, "checksum": None}
+
+# Faust's services log under the module of their class.
+for _name in ("faust", "mode", __name__):
+    logging.getLogger(_name).addHandler(logging.NullHandler())
+    logging.getLogger(_name).propagate = False
+
+
+@dataclass(frozen=True, slots=True)
+class Fetched:
+    """A partition's records from offset `start` to `stop`. Aborted ones leave gaps."""
+
+    partition: TopicPartition
+    start: int
+    stop: int
+    records: list[ConsumerRecord]
+    lag: int
+
+
+class Guide(Protocol):
+    async def seeks(self) -> Mapping[TopicPartition, int]:
+        """Wait until more may be fetched, and say which partitions to read from another offset."""
+
+
+class _PassThrough(faust.Schema[Any, Any]):
+    def loads_key(self, app: Any, message: Any, **_: Any) -> None:
+        return None
+
+    def loads_value(self, app: Any, message: Any, **_: Any) -> Any:
+        return message.value
+
+
+class _Thread(driver.AIOKafkaConsumerThread):
+    """Faust's consumer thread, which keeps the heartbeat going however busy the worker is."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._next: dict[TopicPartition, int] = {}
+
+    def _create_worker_consumer(self, transport: Any) -> AIOKafkaConsumer:
+        settings = self.app.settings  # type: ignore[attr-defined]
+        return AIOKafkaConsumer(
+            **connection(settings),
+            group_id=settings.topic(GROUP),
+            enable_auto_commit=False,
+            auto_offset_reset="none",
+            isolation_level="read_committed",  # Faust reads aborted records.
+            session_timeout_ms=6000,  # A killed worker's partitions wait this long.
+            heartbeat_interval_ms=1000,
+            rebalance_timeout_ms=30_000,
+            max_poll_interval_ms=2**31 - 1,  # A rebuild may be long; the worker watches itself.
+            metadata_max_age_ms=30_000,
+            fetch_max_wait_ms=150,  # Faust's 1.5 s lets an empty partition hold up the others.
+        )
+
+    async def on_partitions_assigned(self, assigned: set[TP], generation_id: int = 0) -> None:
+        self._next = {}
+        await super().on_partitions_assigned(assigned, generation_id)
+
+    async def fetch(self, seeks: Mapping[TopicPartition, int]) -> list[Fetched]:
+        consumer, offsets = self._ensure_consumer(), self._next
+        for partition in seeks.keys() & consumer.assignment():
+            consumer.seek(partition, seeks[partition])
+            offsets[partition] = seeks[partition]
+        if not offsets:
+            consumer._coordinator.check_errors()  # Faust never looks, and would stall silently.
+            return await asyncio.sleep(0.1, [])
+        try:
+            records = await consumer.getmany(timeout_ms=500, max_records=POLL_RECORDS)
+        except KafkaError as error:
+            if offsets is not self._next:
+                return []
+            raise _explained(error) from None
+        fetched = []
+        for partition, start in offsets.items():
+            if offsets is not self._next or partition not in consumer.assignment():
+                return []
+            if (stop := await consumer.position(partition)) > start:
+                lag = (consumer.last_stable_offset(partition) or stop) - stop
+                fetched.append(Fetched(partition, start, stop, records.get(partition, []), lag))
+                offsets[partition] = stop
+        return fetched
+
+    async def commit_notes(self, offsets: Mapping[TopicPartition, tuple[int, str]]) -> bool:
+        # A commit that fails only lets the next owner repeat some messages.
+        with suppress(KafkaError, TimeoutError):
+            await asyncio.wait_for(self._ensure_consumer().commit(offsets), 3)
+            return True
+        return False
+
+
+class _Consumer(driver.Consumer):
+    _thread: _Thread
+
+    def _new_consumer_thread(self) -> _Thread:
+        return _Thread(self, loop=self.loop, beacon=self.beacon)
+
+    async def getmany(self, timeout: float) -> AsyncIterator[tuple[TP, ConsumerMessage]]:  # type: ignore[override]
+        if not self.flow_active:
+            await self.wait(self.can_resume_flow)
+        seeks = await self.app.guide.seeks()  # type: ignore[attr-defined]
+        generation = self.app.consumer_generation_id
+        fetched = await self._thread.call_thread(self._thread.fetch, seeks)
+        for topic in dict.fromkeys(each.partition.topic for each in fetched):
+            batch: Any = [each for each in fetched if each.partition.topic == topic]
+            tp = TP(*batch[0].partition)
+            if self.flow_active and generation == self.app.consumer_generation_id:
+                fields = {"value": batch, "tp": tp, "generation_id": generation}
+                yield tp, ConsumerMessage(*tp, **_NO_RECORD, **fields)
+        if fetched and not any(each.lag for each in fetched):
+            await asyncio.sleep(_GATHER_SECONDS)
+
+    async def seek_to_committed(self) -> Mapping[TP, int]:
+        return {}
+
+    def on_buffer_full(self, tp: TP) -> None:
+        """Let the agent's queue hold the fetcher back. Faust would sleep for a second."""
+
+    def verify_event_path(self, now: float, tp: TP) -> None:
+        """Leave it to the worker to see that it is stuck."""
+
+
+class App(faust.App):
+    """A Faust app that only consumes: no web server, tables, replies or leader."""
+
+    guide: Guide
+
+    class BootStrategy(faust.App.BootStrategy):  # type: ignore[name-defined, misc]
+        enable_kafka_producer = enable_web = enable_sensors = False
+
+    def __init__(self, settings: Settings, folder: Path, fail: Callable[[Exception], None]) -> None:
+        super().__init__(
+            settings.topic(GROUP),
+            broker="aiokafka://",
+            datadir=folder,
+            web_enabled=False,
+            topic_disable_leader=True,
+            topic_allow_declare=False,
+            stream_buffer_maxsize=1,
+            stream_recovery_delay=0,
+            stream_wait_empty=False,
+            table_standby_replicas=0,
+            loop=asyncio.get_running_loop(),
+        )
+        self.settings, self.fail = settings, fail
+        self.finalize()
+        self.transport.Consumer = _Consumer
+
+    def batches(self, topic: str) -> Any:
+        """Declare a topic whose events are lists of `Fetched`."""
+        return self.topic(topic, schema=_PassThrough(), acks=False)
+
+    async def crash(self, reason: BaseException) -> None:
+        """End the worker. Faust would log the error and leave it half alive."""
+        self.fail(reason if isinstance(reason, Exception) else RuntimeError(repr(reason)))
+
+    async def commit_notes(self, offsets: Mapping[TopicPartition, tuple[int, str]]) -> bool:
+        thread = self.consumer._thread  # type: ignore[attr-defined]
+        return bool(await thread.call_thread(thread.commit_notes, offsets))
+
+    async def leave(self) -> None:
+        """Leave the group. Faust's own stop takes seconds, and has nothing of ours to save."""
+        thread = self.consumer._thread  # type: ignore[attr-defined]
+        if thread._consumer:
+            stopping = asyncio.run_coroutine_threadsafe(thread._consumer.stop(), thread.thread_loop)
+            await asyncio.wrap_future(stopping)
+
+
+def _explained(error: KafkaError) -> WillbuyError:
+    if isinstance(error, OffsetOutOfRangeError):
+        [(partition, offset), *_] = error.args[0].items()
+        return WillbuyError(
+            f"Partition {partition.partition} of {partition.topic} no longer holds offset {offset}: "
+            f"records were deleted before they were read, by retention or by hand. {AFRESH}"
+        )
+    return WillbuyError(f"Kafka refused to be read ({error!r}). Check this user's rights.")

@@ -1,0 +1,192 @@
+"""Follow the session log: apply it, publish what is owed, and keep checkpoints."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from aiokafka import TopicPartition
+from aiokafka.errors import OffsetOutOfRangeError
+
+from willbuy.storage.version import Version
+from willbuy.stream.intake import Intake
+from willbuy.stream.keeper import Keeper
+from willbuy.stream.outbox import Outbox
+from willbuy.stream.recovery import recover
+from willbuy.stream.replica import Duty, Replica, Step
+from willbuy.stream.serving import Serving
+from willbuy.stream.session_log import LogReader, Position, commit_note
+from willbuy.stream.topology import Charter
+
+log = logging.getLogger(__name__)
+_Result = TypeVar("_Result")
+
+_FINISH_SECONDS = 0.25  # Ending visits scans all open sessions, so live traffic does it seldom.
+_BEHIND_BLOCKS, _BEHIND_RECORDS = 20, 10_000
+
+
+class Follower:
+    replica: Replica
+
+    def __init__(
+        self, charter: Charter, reader: LogReader, intake: Intake, outbox: Outbox, keeper: Keeper
+    ) -> None:
+        self._charter, self._reader, self._intake = charter, reader, intake
+        self._outbox, self._keeper = outbox, keeper
+        self._thread = ThreadPoolExecutor(1, "engine")
+        self._computing = 0
+        self._turn = asyncio.Lock()
+        self._on_duty = asyncio.Event()
+        self._duty = Duty(charter.shards, {})
+        self.partitions: list[TopicPartition] = []
+        self._opens_at: int | None = None  # the log offset at which the intake may begin
+        self._finished_at, self._recovered_at = 0.0, 0
+        self._settled: Position | None = None  # where all due visits were last ended
+        self._delivered = charter.clock()
+        self.clock = charter.clock()  # a copy for the event loop, as of `offset`
+        self.offset = 0
+
+    @property
+    def is_ready(self) -> bool:
+        return self._on_duty.is_set() and self._opens_at is None
+
+    @property
+    def lag(self) -> int:
+        """Count the blocks that are still to be applied."""
+        return max(self._reader.end - self.offset, 0)
+
+    @property
+    def progress(self) -> object:
+        """Changes for as long as work gets done. A rebuild is one long step, so CPU time counts."""
+        return self.offset, self._computing and round(time.process_time())
+
+    async def compute(self, work: Callable[[], _Result]) -> _Result:
+        """Run something on the thread that owns the replica."""
+        self._computing += 1
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self._thread, work)
+        finally:
+            self._computing -= 1
+
+    async def run(self) -> None:
+        while await self._on_duty.wait():
+            try:
+                records = await self._reader.read(1000 if self._is_settled() else 100)
+            except OffsetOutOfRangeError:  # The log was archived while this worker was away.
+                async with self._turn:
+                    await self.recover(self.replica.serving.version)
+                continue
+            async with self._turn:
+                # A recovery or a rebalance may have come in between.
+                if self._on_duty.is_set() and (not records or records[0][0] == self.offset):
+                    await self._step(records)
+                else:
+                    self._reader.seek(self.offset)
+
+    async def _step(self, records: list[tuple[int, bytes]], *, settle: bool = False) -> None:
+        """The commit protocol. A crash after any step loses nothing and counts nothing twice."""
+        replica, duty, step, now = self.replica, self._duty, Step(), time.monotonic()
+        behind = self._reader.end - self.offset - len(records) > _BEHIND_BLOCKS
+        behind |= self._intake.lag > _BEHIND_RECORDS
+        settle |= behind or now - self._finished_at > _FINISH_SECONDS
+
+        def work() -> None:
+            replica.apply(records, duty, step)
+            if settle:
+                replica.finish(duty, step)
+            if not behind:
+                replica.score_live(step)
+
+        # 1. Apply the blocks in memory.
+        if records or not self._is_settled() or replica.owes_scores:
+            await self.compute(work)
+            self._show()
+        # 2. Deliver the messages. After a crash, they are made again from the last checkpoint.
+        await asyncio.gather(
+            self._outbox.publish("scores", step.scores),
+            self._outbox.publish("predictions", step.predictions),
+            self._outbox.reject(step.rejects),
+        )
+        self._outbox.activity.record(step, self.clock)
+        if settle:
+            # 3. Note how far they are delivered, for the group's next commit.
+            self._finished_at, self._settled = now, replica.position
+            self._delivered = self.clock
+            duty.reach(self._settled)
+            # 4. Take a checkpoint. The keeper writes it once every shard has committed past it.
+            if self._keeper.wants(self.offset):
+                self._keeper.hold(await self.compute(replica.checkpoint))
+        if self._on_duty.is_set() and self._opens_at is not None and self.offset >= self._opens_at:
+            self._opens_at = None
+            self._intake.open(self.partitions)
+
+    async def checkpoint(self) -> None:
+        """Take a last checkpoint, after `stand_down`."""
+        async with self._turn:
+            if self._is_settled() and self._keeper.wants(self.offset, now=True):
+                self._keeper.hold(await self.compute(self.replica.checkpoint))
+
+    def commits(self) -> dict[TopicPartition, tuple[int, str]]:
+        """Give the offsets to commit. Lag tools read them; workers read only the notes."""
+        commits = {}
+        for partition in self.partitions if self._settled else ():
+            source = self._charter.sources.index(partition)
+            position = self._duty.positions.get(source)
+            note = commit_note(self._charter, position) if position else ""
+            commits[partition] = (self._delivered.sources[source].offset, note)
+        return commits
+
+    async def take_over(self, partitions: list[TopicPartition], shards: list[Position]) -> None:
+        """Speak for these partitions' shards, going back if their last owner left work undone."""
+        async with self._turn:
+            sources = map(self._charter.sources.index, partitions)
+            positions = {source: shards[source] for source in sources if source < len(shards)}
+            for shard, ours in self._duty.positions.items():  # in case our last commit failed
+                if shard in positions:
+                    positions[shard] = max(positions[shard], ours)
+            self._duty, self.partitions = Duty(len(shards), positions), partitions
+            owed = min(positions.values(), default=self.replica.position)
+            if owed.offset < self.offset > self._recovered_at:
+                await self.recover(self.replica.serving.version)
+            self._opens_at = (await self._reader.bounds())[1]
+            self._on_duty.set()
+            await self._step([])
+
+    async def stand_down(self) -> None:
+        """Stop reading, and deliver all that was read."""
+        was_on_duty = self._on_duty.is_set()
+        self._on_duty.clear()
+        await self._intake.close()
+        async with self._turn:
+            if was_on_duty:
+                await self._step([], settle=True)
+
+    async def swap(self, version: Version) -> None:
+        async with self._turn:
+            serving = await self.compute(lambda: self._serving(version))
+            if not await self.compute(lambda: self.replica.swap(serving)):
+                log.info("%s counts other visits: rebuilding the counts.", version.name)
+                await self.recover(version)
+
+    async def recover(self, version: Version | None) -> None:
+        await self._keeper.forget()
+        # The bounds first: the log is trimmed only after the history has taken its visits.
+        bounds, store = await self._reader.bounds(), self._keeper.store
+        self.replica = await self.compute(
+            lambda: recover(self._charter, self._serving(version), store, bounds)
+        )
+        self._recovered_at, self._settled = self.replica.timeline.offset, None
+        self._reader.seek(self._recovered_at)
+        self._show()
+
+    def _serving(self, version: Version | None) -> Serving:
+        return Serving(self._outbox.settings, self._charter.id, version)
+
+    def _is_settled(self) -> bool:
+        return self._settled is not None and self._settled.offset == self.offset
+
+    def _show(self) -> None:
+        self.offset, self.clock = self.replica.timeline.offset, self.replica.timeline.clock.copy()
+        self._intake.follow(self.offset, self.clock)

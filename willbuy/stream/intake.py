@@ -1,0 +1,196 @@
+"""Stage one: decode the records of this worker's partitions, and append them to the session log."""
+
+import asyncio
+import time
+from bisect import bisect_left
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from operator import attrgetter
+from typing import Literal
+
+import numpy as np
+from aiokafka import ConsumerRecord, TopicPartition
+
+from willbuy.engine.clock import Clock, Read, is_late
+from willbuy.engine.events import NO_EVENTS
+from willbuy.engine.kernel import Array
+from willbuy.engine.timeline import Block
+from willbuy.schemas.messages import Reject
+from willbuy.schemas.settings import Settings
+from willbuy.schemas.times import DAWN, MINUTE
+from willbuy.stream import rejects
+from willbuy.stream.batching import Fetched
+from willbuy.stream.decoding import Decoder
+from willbuy.stream.marks import MARK_KEY, Mark
+from willbuy.stream.outbox import Outbox
+from willbuy.stream.topology import Charter
+
+_AHEAD = 6  # blocks that the intake may be ahead of this worker's replica
+_BLOCK_BYTES = 950_000  # Kafka's default limit is 1 MB a record.
+_SKEW = 5 * MINUTE
+
+
+@dataclass(slots=True)
+class _Reading:
+    """One of this worker's partitions."""
+
+    source: int
+    offset: int  # all before it is in the session log
+    newest: int = DAWN
+    has_news: bool = False  # since the last tick
+    lag: int = 0
+
+
+class Intake:
+    """It keeps nothing that matters: where to go on reading is in the session log itself."""
+
+    def __init__(self, settings: Settings, charter: Charter, outbox: Outbox) -> None:
+        self._settings, self._charter, self._outbox = settings, charter, outbox
+        self._decoder = Decoder(settings)
+        self._clock = charter.clock()
+        self._readings: dict[TopicPartition, _Reading] = {}
+        self._seeks: dict[TopicPartition, int] = {}
+        self._appended = self._applied = 0
+        self._has_room = asyncio.Event()
+        self._turn = asyncio.Lock()
+
+    @property
+    def lag(self) -> int:
+        return sum(reading.lag for reading in self._readings.values())
+
+    def follow(self, offset: int, clock: Clock) -> None:
+        """Learn how far the replica has come."""
+        self._applied, self._clock = offset, clock
+        if self._appended - offset < _AHEAD:
+            self._has_room.set()
+
+    def open(self, partitions: Iterable[TopicPartition]) -> None:
+        """Begin to read. The replica must have seen all that the former owners appended."""
+        for partition in partitions:
+            source = self._charter.sources.index(partition)
+            self._seeks[partition] = offset = self._clock.sources[source].offset
+            self._readings[partition] = _Reading(source, offset)
+
+    async def close(self) -> None:
+        """Stop reading, and wait for the batch in hand to reach the log."""
+        self._readings, self._seeks = {}, {}
+        self._has_room.set()
+        async with self._turn:
+            pass
+
+    async def seeks(self) -> Mapping[TopicPartition, int]:
+        await self._has_room.wait()
+        seeks, self._seeks = self._seeks, {}
+        return seeks
+
+    async def take(self, batch: list[Fetched], topic: Literal["clicks", "buys"]) -> None:
+        async with self._turn:
+            readings = self._readings
+            if batch := [rest for each in batch if (rest := self._unread(each))]:
+                await self._log(batch, topic, readings)
+
+    async def tick(self, ends: Mapping[TopicPartition, int], now: int) -> None:
+        """Log which partitions were idle when, at `now`, they ended at `ends`."""
+        async with self._turn:
+            reads = []
+            for partition, reading in self._readings.items():
+                reading.lag = max(ends[partition] - reading.offset, 0)
+                is_idle, reading.has_news = not reading.lag and not reading.has_news, False
+                if is_idle and self._clock.can_move(self._clock.sources[reading.source]):
+                    reads.append(Read(reading.source, reading.offset, reading.offset, idle_at=now))
+            if reads:
+                await self._append(Block(reads, NO_EVENTS, np.empty(0, np.int64)).encode())
+
+    def _unread(self, fetched: Fetched) -> Fetched | None:
+        """Cut off what the log holds already, and ask again for what went missing before it."""
+        if not (reading := self._readings.get(fetched.partition)):
+            return None
+        offset = reading.offset = max(reading.offset, self._clock.sources[reading.source].offset)
+        if fetched.start > offset:
+            self._seeks[fetched.partition] = offset
+        if not fetched.start <= offset < fetched.stop:
+            return None
+        skipped = bisect_left(fetched.records, offset, key=attrgetter("offset"))
+        return replace(fetched, start=offset, records=fetched.records[skipped:])
+
+    async def _log(
+        self,
+        batch: list[Fetched],
+        topic: Literal["clicks", "buys"],
+        readings: dict[TopicPartition, _Reading],
+    ) -> None:
+        reads = [Read(readings[each.partition].source, each.start, each.stop) for each in batch]
+        block, refused = self._decode(batch, topic, reads)
+        data = block.encode()
+        if len(data) > _BLOCK_BYTES and sum(len(each.records) for each in batch) > 1:
+            for half in _halves(batch):
+                await self._log(half, topic, readings)
+            return
+        # Rejects first: once the block is in the log, nobody reads these records again.
+        await self._outbox.reject(refused)
+        await self._append(data)
+        for fetched, read in zip(batch, reads, strict=True):
+            reading = readings[fetched.partition]
+            reading.offset, reading.lag = read.stop, fetched.lag
+            reading.has_news |= read.newest > reading.newest
+            reading.newest = max(reading.newest, read.newest)
+
+    def _decode(
+        self, batch: list[Fetched], topic: Literal["clicks", "buys"], reads: list[Read]
+    ) -> tuple[Block, list[Reject]]:
+        records: list[ConsumerRecord] = []
+        bounds, now = [0], int(time.time() * 1000)
+        for fetched, read in zip(batch, reads, strict=True):
+            records += _without_marks(fetched.records, read)
+            bounds.append(len(records))
+        decoded = self._decoder.decode([record.value for record in records], topic)
+        ts, refused = decoded.events.rows["ts"], decoded.rejects
+        is_future = ts > now + _SKEW
+        late = is_late(decoded.events.rows, self._clock.time, self._clock.timeout)
+        for reason, found in (("future", is_future), ("late", late)):
+            places = dict.fromkeys(decoded.records[found].tolist())
+            refused += [(place, reason, rejects.DETAILS[reason]) for place in places]
+        kept = ~(is_future | late)
+        events, places = decoded.events[kept], decoded.records[kept]
+        sent = _column(records, "timestamp")
+        sent = np.where((sent > 0) & (sent < now), sent, now)[places]
+        # No event moves time past its own sending, however it is dated.
+        times, edges = np.minimum(events.rows["ts"], sent), places.searchsorted(bounds).tolist()
+        for read, start, stop in zip(reads, edges, edges[1:], strict=False):
+            if stop > start:
+                read.events = stop - start
+                read.newest, read.sent = int(times[start:stop].max()), int(sent[start:stop].max())
+        block = Block(reads, events, _column(records, "offset")[places])
+        return block, [rejects.of_record(records[place], *why) for place, *why in refused]
+
+    async def _append(self, data: bytes) -> None:
+        self._appended = await self._outbox.append(data) + 1
+        if self._readings and self._appended - self._applied >= _AHEAD:
+            self._has_room.clear()
+
+
+def _column(records: list[ConsumerRecord], name: str) -> Array:
+    return np.fromiter(map(attrgetter(name), records), np.int64, len(records))
+
+
+def _without_marks(records: list[ConsumerRecord], read: Read) -> list[ConsumerRecord]:
+    """Note a replay's last mark in the read. What only looks like a mark stays, to be rejected."""
+    return [each for each in records if each.key != MARK_KEY or not _is_mark(each, read)]
+
+
+def _is_mark(record: ConsumerRecord, read: Read) -> bool:
+    try:
+        mark = Mark.decode(record.value or b"")
+    except ValueError:
+        return False
+    read.mark, read.replaying = mark.time, not mark.end
+    return True
+
+
+def _halves(batch: list[Fetched]) -> tuple[list[Fetched], list[Fetched]]:
+    if len(batch) > 1:
+        return batch[: len(batch) // 2], batch[len(batch) // 2 :]
+    [whole], half = batch, len(batch[0].records) // 2
+    middle = whole.records[half].offset
+    first = replace(whole, stop=middle, records=whole.records[:half])
+    return [first], [replace(whole, start=middle, records=whole.records[half:])]

@@ -1,0 +1,206 @@
+"""A worker: the Faust app, the follower, and the chores that run beside them."""
+
+import asyncio
+import gc
+import logging
+import signal
+import sys
+import time
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import AsyncExitStack, suppress
+from typing import Any
+
+from aiokafka import TopicPartition
+from aiokafka.errors import KafkaError
+
+from willbuy.schemas.errors import WillbuyError
+from willbuy.schemas.settings import Settings
+from willbuy.schemas.times import parse_duration
+from willbuy.storage.checkpoints import Store, snapshot_path
+from willbuy.storage.registry import Registry
+from willbuy.storage.version import Version
+from willbuy.stream import kafka
+from willbuy.stream.activity import Activity
+from willbuy.stream.app import wire
+from willbuy.stream.batching import App
+from willbuy.stream.follower import Follower
+from willbuy.stream.intake import Intake
+from willbuy.stream.keeper import Keeper
+from willbuy.stream.outbox import Outbox
+from willbuy.stream.session_log import Position, committed, log_reader
+from willbuy.stream.topics import partition_counts
+from willbuy.stream.topology import Charter, found
+
+log = logging.getLogger(__name__)
+
+
+class Worker:
+    charter: Charter
+    follower: Follower
+    intake: Intake
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings, self.registry, self.activity = settings, Registry(settings), Activity()
+        self.stalled_seconds = 0
+        self._ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._taking_over: asyncio.Task[None] | None = None
+        self._pointer = self.registry.pointer()
+        self._committed: object = None
+        self._progress: object = None
+
+    @property
+    def version(self) -> Version | None:
+        return self.follower.replica.serving.version
+
+    def stop(self) -> None:
+        if not self._ended.done():
+            self._ended.set_result(None)
+
+    def fail(self, error: Exception) -> None:
+        if not self._ended.done():
+            self._ended.set_exception(error)
+
+    async def run(self) -> None:
+        """Work until `stop`, or raise. Stopping delivers and commits all that was applied."""
+        async with AsyncExitStack() as stack:
+            await self._start(stack)
+            self._spawn(self.follower.run())
+            self._every(0.2, self._follow_registry)
+            self._every(0.5, self._commit)
+            self._every(1, self._tick)
+            self._every(1, self._watch)
+            self._every(5, self._check_partitions)
+            self._spawn(self._app.start())
+            try:
+                await self._ended
+                await self._on_revoked()
+                await self.follower.checkpoint()
+                await self._commit()
+            finally:
+                for task in self._tasks:
+                    task.cancel()
+                with suppress(TimeoutError):  # Leaving the group spares the others a timeout.
+                    await asyncio.wait_for(self._app.leave(), 3)
+
+    async def _start(self, stack: AsyncExitStack) -> None:
+        settings, enter = self.settings, stack.enter_async_context
+        version = self.registry.load(threads=1) if self._pointer.current else None
+        self.charter, partitions = await found(settings)
+        self._admin = await enter(kafka.admin(settings))
+        self._offsets = await enter(kafka.consumer(settings))
+        self._offsets.assign(self.charter.sources)
+        self._offsets.pause(*self.charter.sources)
+        outbox = Outbox(settings, await enter(kafka.producer(settings)), partitions, self.activity)
+        store = Store(settings)
+        self._keeper = Keeper(store, snapshot_path(settings, self.charter.id))
+        self.intake = Intake(settings, self.charter, outbox)
+        reader = await enter(log_reader(settings))
+        self.follower = Follower(self.charter, reader, self.intake, outbox, self._keeper)
+        await self.follower.recover(version)
+        self._app = App(settings, store.folder, self.fail)
+        wire(self._app, self.intake, self._on_assigned, self._on_revoked)
+        if version:
+            log.info("Serving model %s.", version.name)
+        else:
+            log.info("No model yet: building sessions and counts only. Run `willbuy retrain`.")
+
+    def _on_assigned(self, partitions: list[TopicPartition]) -> None:
+        async def take_over() -> None:
+            while not (shards := await self._shards()):
+                await asyncio.sleep(0.5)
+            await self.follower.take_over(partitions, shards)
+            log.info("Ready, with %d of %d partitions.", len(partitions), len(self.charter.sources))
+
+        self._committed, self._taking_over = None, self._spawn(take_over())
+
+    async def _on_revoked(self) -> None:
+        if self._taking_over:
+            await asyncio.wait([self._taking_over])
+        await self.follower.stand_down()
+        await self._commit()
+
+    async def _shards(self) -> list[Position] | None:
+        with suppress(KafkaError, TimeoutError):
+            async with asyncio.timeout(5):
+                return (await committed(self._admin, self.settings, self.charter))[1]
+        return None
+
+    async def _commit(self) -> None:
+        commits = self.follower.commits()
+        if commits and commits != self._committed and await self._app.commit_notes(commits):
+            self._committed = commits
+        if self._keeper.held and (shards := await self._shards()):
+            leads = self.charter.sources[0] in self.follower.partitions
+            await self._keeper.release(shards, leads=leads)
+
+    async def _follow_registry(self) -> None:
+        try:
+            if (pointer := self.registry.pointer()) == self._pointer:
+                return
+            self._pointer = pointer
+            version = await asyncio.to_thread(self.registry.load, pointer.current, 1)
+        except WillbuyError as error:
+            if str(error) != self.activity.refusal:
+                log.error("Not swapping: %s", error)
+            self.activity.refusal = str(error)
+            return
+        await self.follower.swap(version)
+        self.activity.refusal = None
+        log.info("Serving model %s.", version.name)
+
+    async def _tick(self) -> None:
+        if self.follower.is_ready:
+            now = int(time.time() * 1000)
+            with suppress(KafkaError, TimeoutError):
+                ends = await asyncio.wait_for(self._offsets.end_offsets(self.charter.sources), 5)
+                await self.intake.tick(ends, now)
+                if not self.intake.lag and not self.follower.lag:
+                    self.stalled_seconds = 0
+
+    async def _watch(self) -> None:
+        """Count ticks, not seconds: a worker that was frozen has not been failing meanwhile."""
+        progress = self.follower.progress
+        self.stalled_seconds = 0 if progress != self._progress else self.stalled_seconds + 1
+        self._progress = progress
+        if self.stalled_seconds * 1000 > parse_duration(self.settings.patience):
+            raise WillbuyError(
+                f"The worker has made no progress for {self.settings.patience}. Check Kafka at "
+                f"{self.settings.brokers}, and start it again; nothing is lost."
+            )
+
+    async def _check_partitions(self) -> None:
+        with suppress(KafkaError, TimeoutError):
+            counts = await asyncio.wait_for(partition_counts(self._admin), 5)
+            # A broker that has just started shows no topics at all.
+            if counts.keys() >= self.charter.starts.keys():
+                self.charter.check_partitions(counts)
+
+    def _every(self, seconds: float, chore: Callable[[], Awaitable[None]]) -> None:
+        async def repeat() -> None:
+            while True:
+                await asyncio.sleep(seconds)
+                await chore()
+
+        self._spawn(repeat())
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        def done(task: asyncio.Task[None]) -> None:
+            self._tasks.discard(task)
+            if not task.cancelled() and isinstance(error := task.exception(), Exception):
+                self.fail(error)
+
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(done)
+        return task
+
+
+async def work(settings: Settings, port: int) -> None:
+    """Run a worker until SIGINT or SIGTERM."""
+    gc.freeze()
+    gc.set_threshold(200_000, 20, 100)  # Each batch makes tens of thousands of short-lived objects.
+    sys.setswitchinterval(0.001)  # Three threads pass each click along.
+    worker = Worker(settings)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, worker.stop)
+    await worker.run()
