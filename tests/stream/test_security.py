@@ -1,0 +1,144 @@
+import asyncio
+
+import pytest
+import trustme
+from cryptography.hazmat.primitives import serialization as pem
+from msgspec.structs import replace
+
+from tests.stream.topics import write
+from willbuy.schemas.errors import WillbuyError
+from willbuy.schemas.settings import Settings
+from willbuy.stream.broker import LocalBroker
+from willbuy.stream.kafka import reach
+from willbuy.stream.topics import Topic, ensure_topics
+
+SECRET = "open-sesame-4711"
+WAYS_IN = [
+    ("SSL", "PLAIN"),
+    ("SASL_PLAINTEXT", "SCRAM-SHA-256"),
+    ("SASL_SSL", "PLAIN"),
+    ("SASL_SSL", "SCRAM-SHA-512"),
+]
+CLICK = "7,2014-04-07T10:51:09.277Z,42,0\n"
+
+
+@pytest.fixture(scope="module")
+def certificates(tmp_path_factory):
+    folder, authority = tmp_path_factory.mktemp("tls"), trustme.CA()
+    client = authority.issue_cert("shop")
+    authority.cert_pem.write_to_path(folder / "ca.pem")
+    client.cert_chain_pems[0].write_to_path(folder / "client.pem")
+    client.private_key_pem.write_to_path(folder / "client.key")
+    (folder / "server.pem").write_bytes(as_pkcs8(authority.issue_cert("127.0.0.1")))
+    return folder
+
+
+def as_pkcs8(certificate):
+    """Kafka reads no other form of key."""
+    key = pem.load_pem_private_key(certificate.private_key_pem.bytes(), None)
+    encoded = key.private_bytes(pem.Encoding.PEM, pem.PrivateFormat.PKCS8, pem.NoEncryption())
+    return encoded + certificate.cert_chain_pems[0].bytes()
+
+
+@pytest.fixture(scope="module")
+def broker(tmp_path_factory, certificates):
+    """In place of the shared broker: the user shop may do anything, and guest nothing."""
+    modules = "org.apache.kafka.common.security"
+    plain = f'{modules}.plain.PlainLoginModule required user_shop="{SECRET}" user_guest="{SECRET}";'
+    scram = f"{modules}.scram.ScramLoginModule required;"
+    logins = {"plain": plain, "scram-sha-256": scram, "scram-sha-512": scram}
+    config = {
+        "ssl.keystore.type": "PEM",
+        "ssl.keystore.location": certificates / "server.pem",
+        "ssl.truststore.type": "PEM",
+        "ssl.truststore.location": certificates / "ca.pem",
+        "listener.name.ssl.ssl.client.auth": "required",
+        "ssl.principal.mapping.rules": "RULE:^.*$/shop/",
+        "sasl.enabled.mechanisms": ",".join(logins).upper(),
+        "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+        "super.users": "User:ANONYMOUS;User:shop",
+    } | {
+        f"listener.name.{listener}.{mechanism}.sasl.jaas.config": login
+        for listener in ("sasl_plaintext", "sasl_ssl")
+        for mechanism, login in logins.items()
+    }
+    with LocalBroker(
+        tmp_path_factory.mktemp("kafka"),
+        protocols=["SSL", "SASL_PLAINTEXT", "SASL_SSL"],
+        scram_users={"shop": SECRET},
+        config=config,
+    ) as running:
+        yield running
+
+
+@pytest.fixture
+def way_in(broker, certificates):
+    def changes(protocol, mechanism="PLAIN", **others):
+        chosen = {
+            "brokers": broker.addresses[protocol],
+            "security_protocol": protocol,
+            "ssl_cafile": str(certificates / "ca.pem"),
+        }
+        if protocol == "SSL":
+            chosen["ssl_certfile"] = str(certificates / "client.pem")
+            chosen["ssl_keyfile"] = str(certificates / "client.key")
+        else:
+            chosen |= {
+                "sasl_mechanism": mechanism,
+                "sasl_username": "shop",
+                "sasl_password": SECRET,
+            }
+        return chosen | others
+
+    return changes
+
+
+@pytest.mark.parametrize(("protocol", "mechanism"), WAYS_IN)
+def test_every_command_gets_in_and_shows_no_secret(
+    settings, willbuy, way_in, tmp_path, protocol, mechanism
+):
+    secure = way_in(protocol, mechanism)
+    (tmp_path / "clicks.dat").write_text(CLICK)
+    write(settings, "rejects", [b"not JSON"])
+    replayed = willbuy("replay", "clicks.dat", **secure)
+    shown = willbuy("tail", "rejects", "--exit", **secure)
+    assert "Replayed 1 event" in replayed.stdout and "not JSON" in shown.stdout
+    assert SECRET not in replayed.stdout + replayed.stderr + shown.stdout + shown.stderr
+
+
+@pytest.mark.parametrize("command", [("replay", "clicks.dat"), ("tail", "scores")])
+def test_a_wrong_password_gives_one_line_without_it(settings, willbuy, way_in, command):
+    done = willbuy(*command, code=1, **way_in("SASL_SSL", sasl_password=f"{SECRET}-old"))
+    [line] = (done.stdout + done.stderr).splitlines()
+    assert "refused the PLAIN login" in line and SECRET not in line
+
+
+@pytest.mark.parametrize(
+    ("protocol", "mistake", "remedy"),
+    [
+        ("SASL_SSL", {"sasl_mechanism": "SCRAM-SHA-512", "sasl_password": "old"}, "refused the"),
+        ("SASL_SSL", {"sasl_password": ""}, "needs a login"),
+        ("SASL_SSL", {"ssl_cafile": ""}, "not trusted.*WILLBUY_SSL_CAFILE"),
+        ("SASL_SSL", {"ssl_cafile": "missing.pem"}, "Cannot load missing.pem"),
+        ("SASL_SSL", {"security_protocol": "PLAINTEXT"}, "WILLBUY_SECURITY_PROTOCOL"),
+        ("SASL_PLAINTEXT", {"security_protocol": "PLAINTEXT"}, "hung up"),
+        ("SASL_PLAINTEXT", {"security_protocol": "SASL_SSL"}, "hung up"),
+        ("PLAINTEXT", {"security_protocol": "SASL_PLAINTEXT"}, "WILLBUY_SECURITY_PROTOCOL"),
+        ("SSL", {"ssl_certfile": ""}, "WILLBUY_SSL_CERTFILE"),
+    ],
+)
+def test_each_mistake_is_told_with_its_remedy(way_in, protocol, mistake, remedy):
+    with pytest.raises(WillbuyError, match=remedy) as raised:
+        asyncio.run(reach(Settings(**way_in(protocol, **mistake))))
+    assert SECRET not in str(raised.value)
+
+
+def test_a_user_who_may_not_create_topics_is_told_which_are_needed(settings, way_in):
+    guest = replace(settings, **way_in("SASL_SSL", sasl_username="guest"))
+    wanted = {"log": Topic(1, {"retention.ms": "-1"}), "clicks": Topic(4)}
+    with pytest.raises(WillbuyError) as raised:
+        asyncio.run(ensure_topics(guest, wanted))
+    assert str(raised.value).splitlines()[1:] == [
+        "  --topic clicks --partitions 4",
+        "  --topic log --partitions 1 --config retention.ms=-1",
+    ]
