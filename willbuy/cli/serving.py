@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
@@ -34,9 +35,11 @@ def worker(
 
     from willbuy.stream.worker import work
 
-    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%H:%M:%S", level=logging.ERROR)
+    logging.Formatter.converter = time.gmtime
+    logging.basicConfig(format="%(asctime)s.%(msecs)03dZ %(message)s", datefmt="%Y-%m-%dT%H:%M:%S")
     logging.getLogger("willbuy").setLevel(logging.INFO)
-    for noisy in ("aiokafka", "asyncio"):
+    for noisy in ("aiokafka", "asyncio"):  # They log each retry; what fails for good is raised.
+        logging.getLogger(noisy).addHandler(logging.NullHandler())
         logging.getLogger(noisy).propagate = False
     code = 1
     try:
@@ -90,3 +93,35 @@ def predict(
 
         write_predictions(out, batches())
     typer.echo(f"Scored {count:,} visits with model {version.name} into {out}.")
+
+
+@commands.command()
+@with_settings
+def reset(
+    settings: Settings,
+    discard: Annotated[
+        bool, typer.Option("--discard", help="Do not move finished visits into the history first.")
+    ] = False,
+) -> None:
+    """End a stream that cannot go on. The next worker reads the topics anew, from --start.
+
+    Models, the history and the shop's own topics stay. Open visits are forgotten.
+
+    Example: willbuy reset && willbuy worker --start latest
+    """
+    import asyncio
+
+    from willbuy.stream import reset as ending
+    from willbuy.stream.archive import archive
+
+    asyncio.run(ending.check_no_workers(settings))
+    if not discard:
+        try:
+            part = archive(settings)
+        except WillbuyError as error:
+            raise WillbuyError(
+                f"The stream's visits cannot be kept, so a reset needs --discard. {error}"
+            ) from None
+        typer.echo(f"Moved {part.visits if part else 0:,} finished visits into the history.")
+    ended = asyncio.run(ending.reset(settings))
+    typer.echo("The next worker begins a new stream." if ended else "There is no stream to end.")

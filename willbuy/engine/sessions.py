@@ -100,7 +100,7 @@ class Sessions:
 
     def held(self, keys: Array) -> Array:
         """Keep the sessions that hold events."""
-        return keys[self._index["held"][_slots(self._index, keys)] > 0]  # type: ignore[no-any-return]
+        return keys[self._index["held"][_slots(self._index, keys)] > 0]
 
     def changes(self, *, whole: bool = False) -> Change:
         """Give what was added and closed since the last call."""

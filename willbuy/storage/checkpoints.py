@@ -10,6 +10,7 @@ import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 import msgspec
 from filelock import FileLock, Timeout
@@ -121,10 +122,10 @@ class Store:
             self._lock.release()
 
     def _entries(self) -> Iterator[bytes]:
-        yield self._db[_HEAD]
+        yield cast(bytes, self._db[_HEAD])
         for number, span in enumerate(self._journals):
             for at in range(*span):
-                yield self._db[_key(number, at)]
+                yield cast(bytes, self._db[_key(number, at)])
 
     def _start_anew(self) -> None:
         shutil.rmtree(self.folder / "rocksdb", ignore_errors=True)

@@ -37,8 +37,8 @@ def wire(
         add_agent("buys")
 
     @app.on_partitions_assigned.connect
-    async def assigned(_: App, partitions: set[TopicPartition], **__: Any) -> None:
-        on_assigned(sorted(TopicPartition(*partition) for partition in partitions))
+    async def assigned(*arguments: Any, **_: Any) -> None:
+        on_assigned(sorted(TopicPartition(*partition) for partition in arguments[1]))
 
     @app.on_partitions_revoked.connect
     async def revoked(*_: Any, **__: Any) -> None:

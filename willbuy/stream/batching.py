@@ -125,9 +125,9 @@ class _Consumer(driver.Consumer):
     def _new_consumer_thread(self) -> _Thread:
         return _Thread(self, loop=self.loop, beacon=self.beacon)
 
-    async def getmany(self, timeout: float) -> AsyncIterator[tuple[TP, ConsumerMessage]]:  # type: ignore[override]
+    async def getmany(self, timeout: float) -> AsyncIterator[tuple[TP, ConsumerMessage]]:
         if not self.flow_active:
-            await self.wait(self.can_resume_flow)
+            await self.can_resume_flow.wait()
         seeks = await self.app.guide.seeks()  # type: ignore[attr-defined]
         generation = self.app.consumer_generation_id
         fetched = await self._thread.call_thread(self._thread.fetch, seeks)
@@ -135,8 +135,8 @@ class _Consumer(driver.Consumer):
             batch: Any = [each for each in fetched if each.partition.topic == topic]
             tp = TP(*batch[0].partition)
             if self.flow_active and generation == self.app.consumer_generation_id:
-                fields = {"value": batch, "tp": tp, "generation_id": generation}
-                yield tp, ConsumerMessage(*tp, **_NO_RECORD, **fields)
+                fields = {"value": batch, "tp": tp, "generation_id": generation} | tp._asdict()
+                yield tp, ConsumerMessage(**_NO_RECORD, **fields)
         if fetched and not any(each.lag for each in fetched):
             await asyncio.sleep(_GATHER_SECONDS)
 
@@ -155,7 +155,7 @@ class App(faust.App):
 
     guide: Guide
 
-    class BootStrategy(faust.App.BootStrategy):  # type: ignore[name-defined, misc]
+    class BootStrategy(faust.App.BootStrategy):  # type: ignore[valid-type, misc]
         enable_kafka_producer = enable_web = enable_sensors = False
 
     def __init__(self, settings: Settings, folder: Path, fail: Callable[[Exception], None]) -> None:
@@ -174,7 +174,7 @@ class App(faust.App):
         )
         self.settings, self.fail = settings, fail
         self.finalize()
-        self.transport.Consumer = _Consumer
+        self.transport.Consumer = _Consumer  # type: ignore[misc]
 
     def batches(self, topic: str) -> Any:
         """Declare a topic whose events are lists of `Fetched`."""
@@ -200,7 +200,7 @@ def _explained(error: KafkaError) -> WillbuyError:
     if isinstance(error, OffsetOutOfRangeError):
         [(partition, offset), *_] = error.args[0].items()
         return WillbuyError(
-            f"Partition {partition.partition} of {partition.topic} no longer holds offset {offset}: "
-            f"records were deleted before they were read, by retention or by hand. {AFRESH}"
+            f"Partition {partition.partition} of {partition.topic} has no offset {offset}: records "
+            f"were deleted before they were read, by retention or by hand. {AFRESH}"
         )
     return WillbuyError(f"Kafka refused to be read ({error!r}). Check this user's rights.")

@@ -15,9 +15,10 @@ from willbuy.engine.clock import Clock, Read, is_late
 from willbuy.engine.events import NO_EVENTS
 from willbuy.engine.kernel import Array
 from willbuy.engine.timeline import Block
+from willbuy.schemas.events import MAX_AHEAD
 from willbuy.schemas.messages import Reject
 from willbuy.schemas.settings import Settings
-from willbuy.schemas.times import DAWN, MINUTE
+from willbuy.schemas.times import DAWN
 from willbuy.stream import rejects
 from willbuy.stream.batching import Fetched
 from willbuy.stream.decoding import Decoder
@@ -27,7 +28,6 @@ from willbuy.stream.topology import Charter
 
 _AHEAD = 6  # blocks that the intake may be ahead of this worker's replica
 _BLOCK_BYTES = 950_000  # Kafka's default limit is 1 MB a record.
-_SKEW = 5 * MINUTE
 
 
 @dataclass(slots=True)
@@ -145,11 +145,11 @@ class Intake:
             bounds.append(len(records))
         decoded = self._decoder.decode([record.value for record in records], topic)
         ts, refused = decoded.events.rows["ts"], decoded.rejects
-        is_future = ts > now + _SKEW
+        is_future = ts > now + MAX_AHEAD
         late = is_late(decoded.events.rows, self._clock.time, self._clock.timeout)
         for reason, found in (("future", is_future), ("late", late)):
-            places = dict.fromkeys(decoded.records[found].tolist())
-            refused += [(place, reason, rejects.DETAILS[reason]) for place in places]
+            distinct = np.unique(decoded.records[found]).tolist()
+            refused += [(place, reason, rejects.DETAILS[reason]) for place in distinct]
         kept = ~(is_future | late)
         events, places = decoded.events[kept], decoded.records[kept]
         sent = _column(records, "timestamp")

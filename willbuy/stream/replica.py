@@ -141,7 +141,8 @@ class Replica:
         def owed(spans: Array) -> Array:
             return duty.owes_visits(spans["session"], spans["last"] + sessions.timeout)
 
-        for scored in self.scorer.advance(finished, sessions, version and version.model, owed):
+        model = version.model if version else None
+        for scored in self.scorer.advance(finished, sessions, model, owed):
             assert version
             step.scored.append(scored)
             step.predictions += version.predictions(scored)

@@ -23,7 +23,7 @@ class Charter(home.Document, dict=True):
     """The first record of the CHARTER topic. Any later one lost a race, and means nothing."""
 
     id: str
-    home: str
+    home_id: str
     rules: home.Rules
     starts: dict[str, list[int]]  # for the clicks, then the buys: each partition's first offset
 
@@ -52,7 +52,7 @@ class Charter(home.Document, dict=True):
                 )
 
     def check(self, settings: Settings) -> None:
-        if self.home != home.home_id(settings):
+        if self.home_id != home.home_id(settings):
             raise WillbuyError(
                 f"This stream belongs to another home than {settings.home_path}. All its workers "
                 f"and its retrainer must share one: set WILLBUY_HOME. {AFRESH}"
@@ -79,7 +79,7 @@ async def found(settings: Settings) -> tuple[Charter, dict[str, int]]:
                 for topic in input_topics(settings)
             }
             rules, owner = home.Rules.of(settings), home.home_id(settings)
-            draft = Charter(id=uuid.uuid4().hex, home=owner, rules=rules, starts=starts)
+            draft = Charter(id=uuid.uuid4().hex, home_id=owner, rules=rules, starts=starts)
             await writer.send_and_wait(settings.topic(CHARTER), home.encode(draft), partition=0)
     charter.check(settings)
     charter.check_partitions(counts)

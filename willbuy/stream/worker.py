@@ -30,6 +30,7 @@ from willbuy.stream.outbox import Outbox
 from willbuy.stream.session_log import Position, committed, log_reader
 from willbuy.stream.topics import partition_counts
 from willbuy.stream.topology import Charter, found
+from willbuy.stream.warming import warm_up
 
 log = logging.getLogger(__name__)
 
@@ -65,6 +66,7 @@ class Worker:
         """Work until `stop`, or raise. Stopping delivers and commits all that was applied."""
         async with AsyncExitStack() as stack:
             await self._start(stack)
+            self._spawn(self.follower.compute(lambda: warm_up(self.version)))
             self._spawn(self.follower.run())
             self._every(0.2, self._follow_registry)
             self._every(0.5, self._commit)

@@ -1,0 +1,45 @@
+"""The demo command."""
+
+import signal
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from willbuy.cli.command import with_settings
+from willbuy.schemas.settings import Settings
+
+commands = typer.Typer()
+
+
+@commands.command()
+@with_settings
+def demo(
+    settings: Settings,
+    data: Annotated[
+        list[Path] | None, typer.Option(help="Logs with buys; a generated shop if left out.")
+    ] = None,
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, help="The dashboard's port; 0 for any.")
+    ] = 0,
+    exit_at_end: Annotated[bool, typer.Option("--exit", help="Stop after the summary.")] = False,
+) -> None:
+    """Run it all on this machine: Kafka, training, a replay, a worker, a retrain and a swap.
+
+    It uses a temporary home and a broker of its own, whatever the settings say.
+
+    Example: willbuy demo --exit
+    """
+    from willbuy.cli.tour import tour
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with (
+        tempfile.TemporaryDirectory(prefix="willbuy-demo-") as folder,
+        tour(settings, data or [], port, Path(folder)) as dashboard,
+    ):
+        if not exit_at_end:
+            typer.echo(f"\nThe dashboard stays up at {dashboard} until Ctrl-C.")
+            with suppress(KeyboardInterrupt):
+                signal.pause()

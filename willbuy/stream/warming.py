@@ -1,0 +1,27 @@
+"""Load the kernels while the worker joins its group, so that the first click need not wait."""
+
+import numpy as np
+
+from willbuy.engine.counts import Counts
+from willbuy.engine.events import Events
+from willbuy.engine.features import describe
+from willbuy.engine.known import Recent
+from willbuy.engine.messages import scores_of
+from willbuy.engine.sessions import Sessions
+from willbuy.storage.version import Version
+from willbuy.stream.kafka import partitions_of
+
+
+def warm_up(version: Version | None) -> None:
+    click, sessions = Events.of(b"session\0item\0\0\0", 1, labelled=True), Sessions(timeout=1)
+    sessions.must_finish(click, 0)
+    sessions.add(click)
+    sessions.visits(np.unique(click.rows["session"]))
+    visits = sessions.finish(2).visits
+    Recent(0).add(visits, 1)
+    partitions_of([b"session"], 1)
+    ends = visits.spans["last"] + 1
+    features = describe(Counts(), visits, ends, visits, ends)
+    if version:
+        version.model.score(features)
+        scores_of(visits, version.model.score_open(features), version.name)
