@@ -79,6 +79,21 @@ def test_aborted_records_are_not_read(settings):
     assert asyncio.run(run()) == [b"kept"]
 
 
+def test_a_consumer_closes_at_any_point_of_its_first_fetch(settings):
+    where = TopicPartition(settings.topic("brief"), 0)
+
+    async def run():
+        await ensure_topics(settings, {where.topic: Topic(1)})
+        for turns in range(12):
+            async with consumer(settings) as reader:
+                reader.assign([where])
+                for _ in range(turns):
+                    await asyncio.sleep(0)
+        return await cluster_id(settings)
+
+    assert asyncio.run(run())
+
+
 def test_racing_workers_agree_on_topics_and_take_existing_ones_as_they_are(settings):
     old, new = settings.topic("old"), settings.topic("new")
     wanted = {old: Topic(5), new: Topic(3, {"cleanup.policy": "compact"})}

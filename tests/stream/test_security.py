@@ -10,16 +10,9 @@ from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.settings import Settings
 from willbuy.stream.broker import LocalBroker
 from willbuy.stream.kafka import reach
-from willbuy.stream.topics import Topic, ensure_topics
+from willbuy.stream.topics import cluster_id
 
 SECRET = "open-sesame-4711"
-WAYS_IN = [
-    ("SSL", "PLAIN"),
-    ("SASL_PLAINTEXT", "SCRAM-SHA-256"),
-    ("SASL_SSL", "PLAIN"),
-    ("SASL_SSL", "SCRAM-SHA-512"),
-]
-CLICK = "7,2014-04-07T10:51:09.277Z,42,0\n"
 
 
 @pytest.fixture(scope="module")
@@ -93,22 +86,40 @@ def way_in(broker, certificates):
     return changes
 
 
-@pytest.mark.parametrize(("protocol", "mechanism"), WAYS_IN)
-def test_every_command_gets_in_and_shows_no_secret(
-    settings, willbuy, way_in, tmp_path, protocol, mechanism
-):
-    secure = way_in(protocol, mechanism)
-    (tmp_path / "clicks.dat").write_text(CLICK)
-    write(settings, "rejects", [b"not JSON"])
-    replayed = willbuy("replay", "clicks.dat", **secure)
-    shown = willbuy("tail", "rejects", "--exit", **secure)
-    assert "Replayed 1 event" in replayed.stdout and "not JSON" in shown.stdout
-    assert SECRET not in replayed.stdout + replayed.stderr + shown.stdout + shown.stderr
+@pytest.mark.parametrize("mechanism", ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"])
+@pytest.mark.parametrize("protocol", ["SASL_PLAINTEXT", "SASL_SSL"])
+def test_every_kind_of_login_reaches_the_cluster(settings, way_in, protocol, mechanism):
+    secure = replace(settings, **way_in(protocol, mechanism))
+    assert asyncio.run(cluster_id(secure)) == asyncio.run(cluster_id(settings))
 
 
-@pytest.mark.parametrize("command", [("replay", "clicks.dat"), ("tail", "scores")])
+@pytest.mark.parametrize(
+    "way", [("SSL",), ("SASL_PLAINTEXT", "PLAIN"), ("SASL_SSL", "SCRAM-SHA-512")], ids="-".join
+)
+def test_every_command_gets_in_and_shows_no_secret(settings, willbuy, way_in, tmp_path, way):
+    secure = way_in(*way)
+    (tmp_path / "clicks.dat").write_text("7,2014-04-07T10:51:09.277Z,42,0\n")
+    (tmp_path / "buys.dat").write_text("7,2014-04-07T10:58:00.000Z,42,250,1\n")
+    worker = willbuy.start("worker", "--port", 0, **secure)
+    tail = willbuy.start("tail", "rejects", **secure)
+    replayed = willbuy("replay", "clicks.dat", "buys.dat", **secure)
+    write(settings, "clicks", [b"not JSON"])
+    tail.wait_for("not JSON")
+    worker.stop()
+    tail.stop()
+    retrained = willbuy("retrain", code=1, **secure)
+    assert "buyer" in retrained.stderr  # It has read the stream, and found too few.
+
+    shown = [worker.output, tail.output, *(e.stdout + e.stderr for e in (replayed, retrained))]
+    stored = [path.read_bytes() for path in settings.home_path.rglob("*") if path.is_file()]
+    assert SECRET not in "".join(shown) and SECRET.encode() not in b"".join(stored)
+
+
+@pytest.mark.parametrize(
+    "command", ["replay clicks.dat", "tail scores", "worker --port 0", "retrain", "reset"]
+)
 def test_a_wrong_password_gives_one_line_without_it(settings, willbuy, way_in, command):
-    done = willbuy(*command, code=1, **way_in("SASL_SSL", sasl_password=f"{SECRET}-old"))
+    done = willbuy(*command.split(), code=1, **way_in("SASL_SSL", sasl_password=f"{SECRET}-old"))
     [line] = (done.stdout + done.stderr).splitlines()
     assert "refused the PLAIN login" in line and SECRET not in line
 
@@ -133,12 +144,10 @@ def test_each_mistake_is_told_with_its_remedy(way_in, protocol, mistake, remedy)
     assert SECRET not in str(raised.value)
 
 
-def test_a_user_who_may_not_create_topics_is_told_which_are_needed(settings, way_in):
-    guest = replace(settings, **way_in("SASL_SSL", sasl_username="guest"))
-    wanted = {"log": Topic(1, {"retention.ms": "-1"}), "clicks": Topic(4)}
-    with pytest.raises(WillbuyError) as raised:
-        asyncio.run(ensure_topics(guest, wanted))
-    assert str(raised.value).splitlines()[1:] == [
-        "  --topic clicks --partitions 4",
-        "  --topic log --partitions 1 --config retention.ms=-1",
-    ]
+def test_a_worker_that_may_not_create_topics_prints_those_it_needs(settings, willbuy, way_in):
+    guest = way_in("SASL_SSL", sasl_username="guest")
+    message = willbuy("worker", "--port", 0, code=1, **guest).stderr
+    assert "kafka-topics.sh --create" in message
+    assert f"  --topic {settings.topic('clicks')} --partitions 4\n" in message
+    [log] = [line for line in message.splitlines() if settings.topic("willbuy-log") in line]
+    assert "--partitions 1 " in log and "--config retention.ms=-1" in log

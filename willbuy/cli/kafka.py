@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from willbuy.cli.command import with_settings
+from willbuy.cli.progress import shown_steps
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.settings import Settings
 from willbuy.schemas.times import DAWN, FOREVER, format_instant, parse_instant
@@ -57,45 +58,29 @@ def replay(
     start = parse_instant(start_at) if start_at else DAWN
     stop = parse_instant(until) if until else FOREVER
 
-    from rich import progress
-    from rich.console import Console
-
     from willbuy.storage.logs import read_log
     from willbuy.stream import replay as sending
     from willbuy.stream.kafka import reach
 
-    console = Console(stderr=True)
-    bar = progress.Progress(
-        progress.TextColumn("{task.description}"),
-        progress.BarColumn(),
-        progress.TextColumn("{task.completed:,} of {task.total:,} events"),
-        progress.TimeRemainingColumn(),
-        console=console,
-        transient=True,
-        disable=not console.is_terminal,
-    )
-
-    def show(at: sending.Progress) -> None:
-        clock = format_instant(at.time)
-        if not bar.task_ids:
-            if at.sent:
-                print(f"Resuming at {clock}, after {at.sent:,} events.", file=sys.stderr)
-            bar.add_task(clock, total=at.total, completed=at.sent)
-        bar.update(bar.task_ids[0], description=clock, completed=at.sent)
-
-    async def send() -> None:
-        with bar:
-            done = await sending.replay(
-                settings, log, speed=factor, start=start, stop=stop, on_progress=show
-            )
-        print(f"Replayed {done.total:,} events. The stream's time is {format_instant(done.time)}.")
-
     if not _run_unless_stopped(reach(settings)):  # Reading a large log takes a while: check first.
         raise typer.Exit(130)
-    log = read_log(data, settings)
-    print(log.report(), file=sys.stderr)
-    if not _run_unless_stopped(send()):
-        raise WillbuyError("The replay was interrupted. The same command resumes it.")
+    latest: sending.Progress | None = None
+
+    def show(at: sending.Progress) -> None:
+        nonlocal latest
+        if at.sent and not latest:
+            say(f"Resuming at {format_instant(at.time)}, after {at.sent:,} events.")
+        latest = at
+        progress(f"Replaying {format_instant(at.time)}", at.sent / at.total)
+
+    with shown_steps() as (say, progress):
+        log = read_log(data, settings)
+        say(log.report())
+        work = sending.replay(settings, log, speed=factor, start=start, stop=stop, on_progress=show)
+        if not _run_unless_stopped(work):
+            raise WillbuyError("The replay was interrupted. The same command resumes it.")
+    assert latest
+    typer.echo(f"Replayed {latest.total:,} events, up to {format_instant(latest.time)}.")
 
 
 @commands.command()
@@ -148,7 +133,7 @@ def _parse_speed(text: str) -> float:
     raise WillbuyError(f"--speed is {text!r}. Give max, or a number above 0: 1 is real time.")
 
 
-def _run_unless_stopped(work: Coroutine[Any, Any, None]) -> bool:
+def _run_unless_stopped(work: Coroutine[Any, Any, object]) -> bool:
     """Tell whether the work ran to its end. Ctrl-C and SIGTERM cancel it."""
     import asyncio
 

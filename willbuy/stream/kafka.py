@@ -4,11 +4,17 @@ import asyncio
 import logging
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRecord, TopicPartition
+from aiokafka import (
+    AIOKafkaClient,
+    AIOKafkaConsumer,
+    AIOKafkaProducer,
+    ConsumerRecord,
+    TopicPartition,
+)
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.conn import collect_hosts, create_conn
 from aiokafka.errors import (
@@ -25,6 +31,8 @@ from willbuy.schemas.settings import Settings
 
 if TYPE_CHECKING:
     from faust.auth import Credentials
+
+_Step = Callable[[], Awaitable[None]]
 
 CONNECT_SECONDS = 8
 PATIENCE_SECONDS = 90
@@ -143,7 +151,7 @@ async def patience(doing: str) -> AsyncIterator[None]:
 
 @asynccontextmanager
 async def _running(
-    settings: Settings, start: Callable[[], Awaitable[None]], stop: Callable[[], Awaitable[None]]
+    settings: Settings, start: _Step, stop: _Step, connections: AIOKafkaClient
 ) -> AsyncIterator[None]:
     try:
         await reach(settings)
@@ -156,8 +164,12 @@ async def _running(
             "advertised addresses can be reached, and this user's rights."
         ) from error
     finally:
-        with suppress(TimeoutError):  # A producer would wait for a lost broker for ever.
-            await asyncio.wait_for(stop(), CONNECT_SECONDS)
+        # Not awaited directly: a producer's stop waits for a lost broker for ever, and a
+        # consumer's raises CancelledError, leaving its connections open, if a fetch has just begun.
+        stopping = asyncio.ensure_future(stop())
+        await asyncio.wait([stopping], timeout=CONNECT_SECONDS)
+        stopping.cancel()
+        await connections.close()
 
 
 @asynccontextmanager
@@ -165,11 +177,8 @@ async def producer(settings: Settings, **options: Any) -> AsyncIterator[AIOKafka
     """Open a producer whose retries neither repeat nor reorder records."""
     defaults = {"acks": "all", "enable_idempotence": True, "max_batch_size": 2**19}
     client = AIOKafkaProducer(**connection(settings) | defaults | options)
-    try:
-        async with _running(settings, client.start, client.stop):
-            yield client
-    finally:
-        await client.client.close()  # A stop that was cut short leaves the connections open.
+    async with _running(settings, client.start, client.stop, client.client):
+        yield client
 
 
 @asynccontextmanager
@@ -181,14 +190,14 @@ async def consumer(settings: Settings, **options: Any) -> AsyncIterator[AIOKafka
         "isolation_level": "read_committed",
     }
     client = AIOKafkaConsumer(**connection(settings) | defaults | options)
-    async with _running(settings, client.start, client.stop):
+    async with _running(settings, client.start, client.stop, client._client):
         yield client
 
 
 @asynccontextmanager
 async def admin(settings: Settings) -> AsyncIterator[AIOKafkaAdminClient]:
     client = AIOKafkaAdminClient(**connection(settings))
-    async with _running(settings, client.start, client.close):
+    async with _running(settings, client.start, client.close, client._client):
         yield client
 
 
