@@ -64,3 +64,13 @@ def test_a_taken_port_is_named_with_the_remedy(willbuy):
 def test_without_java_it_says_what_to_install(willbuy, tmp_path):
     done = willbuy("broker", "--port", 0, code=1, env={"PATH": str(tmp_path), "JAVA_HOME": ""})
     assert "needs Java 17" in done.stderr
+
+
+def test_a_failed_download_says_what_to_do_and_leaves_no_half_cache(willbuy, tmp_path):
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        offline = {"https_proxy": f"http://127.0.0.1:{unheard.getsockname()[1]}", "no_proxy": ""}
+        empty = {"HOME": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path)}
+        done = willbuy("broker", "--port", 0, code=1, env=offline | empty)
+    assert "could not be fetched" in done.stderr and "Check the network" in done.stderr
+    assert not list(tmp_path.glob("willbuy/kafka-*"))

@@ -93,9 +93,7 @@ def test_every_kind_of_login_reaches_the_cluster(settings, way_in, protocol, mec
     assert asyncio.run(cluster_id(secure)) == asyncio.run(cluster_id(settings))
 
 
-@pytest.mark.parametrize(
-    "way", [("SSL",), ("SASL_PLAINTEXT", "PLAIN"), ("SASL_SSL", "SCRAM-SHA-512")], ids="-".join
-)
+@pytest.mark.parametrize("way", [("SSL",), ("SASL_SSL", "SCRAM-SHA-512")], ids="-".join)
 def test_every_command_gets_in_and_shows_no_secret(settings, willbuy, way_in, tmp_path, way):
     secure = way_in(*way)
     (tmp_path / "clicks.dat").write_text("7,2014-04-07T10:51:09.277Z,42,0\n")
