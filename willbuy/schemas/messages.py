@@ -41,6 +41,12 @@ class Score(msgspec.Struct, omit_defaults=True, gc=False):
     carted: list[str] | None = None
 
 
+class Explained(Score, kw_only=True):
+    """A score as HTTP gives it, with what moved it most."""
+
+    reasons: list[str]
+
+
 class Reject(msgspec.Struct, omit_defaults=True):
     """A refused record. `value` holds it as it came; `value_base64` does if it is not UTF-8."""
 

@@ -70,6 +70,11 @@ class Follower:
         finally:
             self._computing -= 1
 
+    async def ask(self, question: Callable[[Replica], _Result]) -> _Result:
+        """Read the replica for somebody else, which does not count as the stream's progress."""
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(self._thread, lambda: question(self.replica))
+
     async def run(self) -> None:
         while await self._on_duty.wait():
             try:

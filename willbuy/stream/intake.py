@@ -144,6 +144,7 @@ class Intake:
             records += _without_marks(fetched.records, read)
             bounds.append(len(records))
         decoded = self._decoder.decode([record.value for record in records], topic)
+        self._outbox.activity.ignored += decoded.ignored
         ts, refused = decoded.events.rows["ts"], decoded.rejects
         is_future = ts > now + MAX_AHEAD
         late = is_late(decoded.events.rows, self._clock.time, self._clock.timeout)

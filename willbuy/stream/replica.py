@@ -56,6 +56,7 @@ class Step:
     predictions: list[Prediction] = field(default_factory=list)
     scores: list[Score] = field(default_factory=list)
     rejects: list[Reject] = field(default_factory=list)
+    chances: tuple[Array, Array] | None = None  # the sessions and probabilities of `scores`
 
 
 class Replica:
@@ -97,6 +98,7 @@ class Replica:
             if len(visits):
                 scores = version.model.score_open(self.describe(visits))
                 step.scores = scores_of(visits, scores, version.name)
+                step.chances = visits.spans["session"], scores.probability
 
     def open_visits(self, sessions: Array) -> Visits:
         """Give the latest open visit of each session that has one."""

@@ -31,6 +31,8 @@ from willbuy.stream.session_log import Position, committed, log_reader
 from willbuy.stream.topics import partition_counts
 from willbuy.stream.topology import Charter, found
 from willbuy.stream.warming import warm_up
+from willbuy.stream.web.guards import bind
+from willbuy.stream.web.server import Server
 
 log = logging.getLogger(__name__)
 
@@ -62,10 +64,16 @@ class Worker:
         if not self._ended.done():
             self._ended.set_exception(error)
 
-    async def run(self) -> None:
+    async def run(self, port: int) -> None:
         """Work until `stop`, or raise. Stopping delivers and commits all that was applied."""
         async with AsyncExitStack() as stack:
+            server = Server(self, bind(self.settings, port))
+            await stack.enter_async_context(server.listening())
             await self._start(stack)
+            reporter = server.report()
+            stack.push_async_callback(reporter.sign_off)
+            self._every(1, reporter.look)
+            self._every(1, reporter.beat)
             self._spawn(self.follower.compute(lambda: warm_up(self.version)))
             self._spawn(self.follower.run())
             self._every(0.2, self._follow_registry)
@@ -156,6 +164,7 @@ class Worker:
             now = int(time.time() * 1000)
             with suppress(KafkaError, TimeoutError):
                 ends = await asyncio.wait_for(self._offsets.end_offsets(self.charter.sources), 5)
+                self.activity.ends = ends
                 await self.intake.tick(ends, now)
                 if not self.intake.lag and not self.follower.lag:
                     self.stalled_seconds = 0
@@ -205,4 +214,4 @@ async def work(settings: Settings, port: int) -> None:
     worker = Worker(settings)
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, worker.stop)
-    await worker.run()
+    await worker.run(port)

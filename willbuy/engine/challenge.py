@@ -1,0 +1,16 @@
+"""The score of the RecSys Challenge 2015, from sums that can be added up across batches."""
+
+
+def challenge_score(
+    sessions: int, buyers: int, found: int, false: int, jaccard: float
+) -> tuple[float, float]:
+    """Give the score and the best possible one.
+
+    Of the sessions predicted to buy, `found` did and `false` did not. `jaccard` is the sum over
+    the found ones of how well the basket matched.
+
+    >>> challenge_score(sessions=4, buyers=1, found=1, false=1, jaccard=0.5)
+    (0.5, 1.25)
+    """
+    rate = buyers / max(sessions, 1)
+    return rate * (found - false) + jaccard, buyers * (1 + rate)

@@ -1,0 +1,1 @@
+"""What a worker shows of itself: scores over HTTP, metrics, the dashboard and the status."""

@@ -1,0 +1,157 @@
+"""Sum up a worker every second, and put that in the home for the others to see."""
+
+import asyncio
+import heapq
+import logging
+import socket
+import time
+import uuid
+from collections import deque
+from operator import attrgetter
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from willbuy.engine.kernel import Array
+from willbuy.engine.quality import Quality
+from willbuy.schemas.messages import Explained
+from willbuy.schemas.times import DAWN, SECOND
+from willbuy.storage.summaries import Partition, Second, Summaries, Summary
+from willbuy.stream.replica import Replica
+from willbuy.stream.web.overview import HEARTBEAT, RECENT, SHOWN
+from willbuy.stream.web.scoring import explain
+
+if TYPE_CHECKING:
+    from willbuy.stream.worker import Worker
+
+log = logging.getLogger(__name__)
+
+_RUNNERS_UP = 100  # kept in view, for when the likeliest buy or leave
+
+
+class Reporter:
+    def __init__(self, worker: "Worker", url: str, port: int) -> None:
+        self._worker, self._url, self._name = worker, url, f"{socket.gethostname()}:{port}"
+        self._id = uuid.uuid4().hex
+        self.summaries = Summaries(worker.settings, worker.charter.id)
+        self._seconds: deque[Second] = deque()
+        self._counted = (0, 0)
+        self._unready_seconds = 0
+        self._marks: list[object] = [None] * len(worker.charter.sources)
+        self._stuck_seconds = [0] * len(worker.charter.sources)
+        self._watched: Array = np.empty(0, np.int64)
+        self._open_sessions = 0
+        self._likeliest: list[Explained] = []
+        self._seen: object = None
+        self._written: Summary | None = None
+        self._written_at, self._can_write = 0.0, True
+
+    async def look(self) -> None:
+        """Find the likeliest buyers. It waits for the stream, so `beat` runs apart from it."""
+        follower, version = self._worker.follower, self._worker.version
+        state = (follower.offset, self._worker.activity.predictions, version and version.name)
+        # Twice for each state: the visits that a block ends are taken out a moment after it.
+        if self._seen != (state, True):
+            self._seen = (state, self._seen == (state, False))
+            sessions = np.union1d(self._watched, self._worker.activity.take_leads())
+            await follower.ask(lambda replica: self._rank(replica, sessions))
+
+    async def beat(self) -> None:
+        self._count_second()
+        summary = self.summary()
+        if summary != self._written or time.monotonic() - self._written_at > HEARTBEAT / SECOND:
+            await self._write(summary)
+
+    async def sign_off(self) -> None:
+        self._count_second()
+        summary = self.summary()
+        summary.stopped = True
+        await self._write(summary)
+
+    def summary(self) -> Summary:
+        worker = self._worker
+        activity, version, clock = worker.activity, worker.version, worker.follower.clock
+        partitions, buying = self._partitions(), activity.buying
+        times = [source.time for source in clock.sources]
+        return Summary(
+            name=self._name,
+            url=self._url,
+            unready_seconds=None if worker.follower.is_ready else self._unready_seconds,
+            model=version.name if version else None,
+            model_created=version.manifest.created if version else None,
+            refusal=activity.refusal,
+            events=activity.events,
+            predictions=activity.predictions,
+            ignored=activity.ignored,
+            rejects=dict(activity.rejects),
+            seconds=list(self._seconds),
+            partitions=partitions,
+            time=clock.time if clock.time > DAWN else None,
+            holds_time=partitions[times.index(min(times))].name,
+            open_sessions=self._open_sessions,
+            last_buy=buying.last if buying.last > DAWN else None,
+            last_prediction=activity.last_prediction,
+            clicks_since_buy=buying.clicks_since,
+            missed_buyers=buying.missed_buyers,
+            quality=Quality.merged([activity.quality]),  # a copy, for the thread that writes it
+            likeliest=self._likeliest,
+            left=heapq.nlargest(SHOWN, activity.left, key=attrgetter("probability")),
+        )
+
+    def _rank(self, replica: Replica, sessions: Array) -> None:
+        self._open_sessions, self._likeliest = len(replica.timeline.sessions), []
+        if (version := replica.serving.version) and len(sessions):
+            visits = replica.open_visits(sessions)
+            visits = visits[visits.spans["stop"] == visits.spans["split"]]  # with no buy yet
+            if len(visits):
+                probability = version.model.score_open(replica.describe(visits)).probability
+                visits = visits[np.argsort(-probability)[:_RUNNERS_UP]]
+                self._likeliest = explain(replica, visits[:SHOWN])
+            sessions = visits.spans["session"]
+        self._watched = sessions[:_RUNNERS_UP].copy()
+
+    def _partitions(self) -> list[Partition]:
+        worker = self._worker
+        follower, ends, buys = worker.follower, worker.activity.ends, worker.settings.topic("buys")
+        return [
+            Partition(
+                name=f"{partition.topic}/{partition.partition}",
+                is_buys=partition.topic == buys != worker.settings.topic("clicks"),
+                owned=follower.is_ready and partition in follower.partitions,
+                lag=max(ends.get(partition, 0) - source.offset, 0),
+                replaying=source.replaying,
+                stuck_seconds=stuck,
+            )
+            for partition, source, stuck in zip(
+                worker.charter.sources, follower.clock.sources, self._stuck_seconds, strict=True
+            )
+        ]
+
+    def _count_second(self) -> None:
+        activity, follower = self._worker.activity, self._worker.follower
+        self._unready_seconds = 0 if follower.is_ready else self._unready_seconds + 1
+        partitions = self._partitions()
+        for at, source in enumerate(follower.clock.sources):
+            waits = self._marks[at] == source.offset and (partitions[at].lag or source.replaying)
+            self._stuck_seconds[at] = self._stuck_seconds[at] + 1 if waits else 0
+            self._marks[at] = source.offset
+
+        now, before = int(time.time() * 1000), self._counted
+        self._counted = events, rejects = activity.events, activity.rejects.total()
+        lag = sum(each.lag for each in partitions if each.owned)
+        if lag or self._counted != before:
+            self._seconds.append(Second(now, events - before[0], rejects - before[1], lag))
+        while self._seconds and self._seconds[0].at < now - RECENT:
+            self._seconds.popleft()
+
+    async def _write(self, summary: Summary) -> None:
+        try:
+            if not self._written:
+                await asyncio.to_thread(self.summaries.prune)
+            await asyncio.to_thread(self.summaries.write, self._id, summary)
+        except OSError as error:  # The stream matters more than its dashboard.
+            if self._can_write:
+                log.error("The dashboard and `willbuy status` miss this worker: %s", error)
+            self._can_write = False
+        else:
+            self._written, self._written_at, self._can_write = summary, time.monotonic(), True

@@ -1,0 +1,105 @@
+"""Scores with reasons, on request. All of it runs on the thread that owns the replica."""
+
+import time
+from typing import Annotated
+
+import msgspec
+import numpy as np
+
+from willbuy.engine.events import Events
+from willbuy.engine.kernel import Array
+from willbuy.engine.messages import scores_of
+from willbuy.engine.visits import Visits, cut
+from willbuy.schemas.events import MAX_ID_BYTES
+from willbuy.schemas.mapping import Mapping
+from willbuy.schemas.messages import Explained
+from willbuy.schemas.settings import Settings
+from willbuy.schemas.times import MINUTE
+from willbuy.storage.logs.records import find_fields
+from willbuy.storage.version import Version
+from willbuy.stream.decoding import Decoder
+from willbuy.stream.replica import LIVE_EVENTS, Replica
+from willbuy.stream.web.guards import Refusal
+
+MOST_CLICKS = 1000
+ANONYMOUS = "anonymous"
+
+
+class _Body(msgspec.Struct):
+    clicks: Annotated[
+        list[dict[str, msgspec.Raw]], msgspec.Meta(min_length=1, max_length=MOST_CLICKS)
+    ]
+
+
+def explain(replica: Replica, visits: Visits) -> list[Explained]:
+    version, features = _version(replica), replica.describe(visits)
+    scores = scores_of(visits, version.model.score_open(features), version.name)
+    return [
+        Explained(*msgspec.structs.astuple(score), reasons=reasons)
+        for score, reasons in zip(scores, version.model.reasons(features), strict=True)
+    ]
+
+
+def open_session(replica: Replica, session: str) -> Explained:
+    _version(replica)
+    if not len(visits := replica.open_visits(_key(session))):
+        raise Refusal(
+            404,
+            "not_open",
+            "The session has no open visit: it has ended, its first click has not arrived, or it "
+            f"has over {LIVE_EVENTS:,} events.",
+        )
+    return explain(replica, visits)[0]
+
+
+class PostedClicks:
+    """Scores clicks that are written like those of the topic."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._decoder, self._mapping = Decoder(settings), Mapping.of(settings)
+        self._timeout = settings.timeout_ms
+
+    def score(self, replica: Replica, body: bytes) -> Explained:
+        events = self._events(body)
+        if len(np.unique(events.rows["session"])) > 1:
+            raise Refusal(422, "many_sessions", "The clicks must all be of one session.")
+        if not len(visits := cut(events, self._timeout).visits):
+            raise Refusal(422, "no_clicks", "None of the events has the type of a click or cart.")
+        return explain(replica, visits[-1:])[0]
+
+    def _events(self, body: bytes) -> Events:
+        try:
+            clicks = msgspec.json.decode(body, type=_Body).clicks
+        except (ValueError, RecursionError) as error:
+            example = '{"clicks":[{"item":"42"}]}'
+            raise Refusal(400, "body", f"{error}. Send JSON like {example}.") from None
+        decoded = self._decoder.decode(self._completed(clicks), "clicks")
+        if decoded.rejects:
+            place, cause, detail = min(decoded.rejects)
+            raise Refusal(422, cause, f"clicks[{place}]: {detail}")
+        return decoded.events
+
+    def _completed(self, clicks: list[dict[str, msgspec.Raw]]) -> list[bytes | None]:
+        """Add a session and times, if no click has them: a usual pace, that ends now."""
+        values = list(map(msgspec.json.encode, clicks))
+        given = find_fields(values, range(len(values)), self._mapping).columns
+        gap, now = min(MINUTE, self._timeout // 2), int(time.time() * 1000)
+        session = {} if "session" in given else {"session": ANONYMOUS}
+        times = range(now - gap * (len(clicks) - 1), now + 1, gap)
+        return [
+            msgspec.json.encode({**click, **session, **({} if "time" in given else {"ts": ts})})
+            for click, ts in zip(clicks, times, strict=True)
+        ]
+
+
+def _version(replica: Replica) -> Version:
+    if not (version := replica.serving.version):
+        raise Refusal(503, "no_model", "There is no model yet. Run `willbuy retrain`.")
+    return version
+
+
+def _key(session: str) -> Array:
+    text = session.encode(errors="surrogateescape")
+    if b"\0" in text or len(text) > MAX_ID_BYTES:
+        raise Refusal(400, "session", f"An id has at most {MAX_ID_BYTES} bytes, and no NUL.")
+    return Events.of(text + b"\0\0\0\0", 1).rows["session"].copy()

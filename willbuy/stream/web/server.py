@@ -1,0 +1,209 @@
+"""The worker's HTTP port."""
+
+import asyncio
+import logging
+import socket
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from importlib.resources import files
+from typing import TYPE_CHECKING
+
+import msgspec
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+from aiohttp.typedefs import Handler
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+
+from willbuy.schemas.errors import WillbuyError
+from willbuy.schemas.messages import Explained
+from willbuy.storage.rounds import last_round
+from willbuy.stream.replica import Replica
+from willbuy.stream.web.guards import Allowance, Refusal, check_caller
+from willbuy.stream.web.health import examine
+from willbuy.stream.web.metrics import Metrics
+from willbuy.stream.web.openapi import MOST_BYTES, Problem, description
+from willbuy.stream.web.reporter import Reporter
+from willbuy.stream.web.scoring import PostedClicks, open_session
+
+if TYPE_CHECKING:
+    from willbuy.stream.worker import Worker
+
+log = logging.getLogger(__name__)
+
+_WAIT_SECONDS = 5
+_REQUEST_SECONDS = 0.0003  # about what aiohttp spends on a request
+_MOST_CONNECTIONS = 512  # Kafka and RocksDB need file descriptors too.
+_PAGES = {
+    "/": ("index.html", "text/html"),
+    "/dashboard.css": ("dashboard.css", "text/css"),
+    "/dashboard.js": ("dashboard.js", "text/javascript"),
+    "/charts.js": ("charts.js", "text/javascript"),
+}
+_PROBES = ("/healthz", "/readyz")
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "X-Content-Type-Options": "nosniff",
+    "Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'",
+}
+_HEADERS_OF = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
+
+
+class Server:
+    """It answers from the moment the port is bound, and has all to say once `reporter` is set."""
+
+    def __init__(self, worker: "Worker", listener: socket.socket) -> None:
+        self._worker, self._listener, self._settings = worker, listener, worker.settings
+        self._port, host = listener.getsockname()[1], worker.settings.host
+        self._url = f"http://{f'[{host}]' if ':' in host else host}:{self._port}/"
+        self._reporter: Reporter | None = None
+        self._posted = PostedClicks(worker.settings)
+        # Apart, so that a flood of one kind leaves the others their turn.
+        self._scoring, self._watching = Allowance(1 / 3), Allowance(1 / 10)
+        self._probing, self._refusing = Allowance(1 / 20), Allowance(1 / 20)
+
+    def report(self) -> Reporter:
+        """Begin to tell of the worker, which has recovered its state."""
+        self._reporter = Reporter(self._worker, self._url, self._port)
+        return self._reporter
+
+    @asynccontextmanager
+    async def listening(self) -> AsyncIterator[None]:
+        app = web.Application(middlewares=[self._guard], client_max_size=MOST_BYTES)
+        app.router.add_get(r"/sessions/{id:[\s\S]+}", self._session)
+        app.router.add_post("/score", self._score)
+        app.router.add_get("/healthz", self._health)
+        app.router.add_get("/readyz", self._readiness)
+        app.router.add_get("/metrics", self._metrics)
+        app.router.add_get("/overview", self._overview)
+        app.router.add_get("/openapi.json", self._openapi)
+        for path in _PAGES:
+            app.router.add_get(path, self._page)
+        unheard = logging.Logger("aiohttp", logging.CRITICAL)  # It logs bad HTTP with a traceback.
+        runner = web.AppRunner(
+            app, access_log=None, logger=unheard, auto_decompress=False, keepalive_timeout=75
+        )
+        await runner.setup()
+
+        def connect() -> asyncio.BaseProtocol:
+            assert runner.server
+            is_full = len(runner.server.connections) >= _MOST_CONNECTIONS
+            return _HangUp() if is_full else runner.server()
+
+        server = await asyncio.get_running_loop().create_server(connect, sock=self._listener)
+        log.info("Dashboard: %s", self._url)
+        try:
+            yield
+        finally:
+            server.close()
+
+    @web.middleware
+    async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        try:
+            response = await self._answer(request, handler)
+        except Refusal as refusal:
+            response = _json(Problem(refusal.error, refusal.detail), refusal.status)
+            response.headers.update(_HEADERS_OF.get(refusal.status, {}))
+        except (WillbuyError, OSError) as error:
+            response = _json(Problem("unavailable", str(error)), 503)
+        except Exception:
+            log.exception("%s %r failed.", request.method, request.path)
+            response = _json(Problem("internal", "This is a bug. See the worker's log."), 500)
+        response.headers.update(_HEADERS)
+        return response
+
+    async def _answer(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        try:
+            if request.path not in (*_PAGES, *_PROBES):  # They hold nothing of the shop.
+                check_caller(request, self._settings)
+            if unknown := request.match_info.http_exception:
+                cause = unknown.reason.lower().replace(" ", "_")
+                raise Refusal(unknown.status, cause, "See /openapi.json for the paths and methods.")
+        except Refusal:
+            async with self._refusing.turn():
+                self._refusing.spend(_REQUEST_SECONDS)
+                raise
+        if request.path in _PROBES:
+            allowance = self._probing
+        elif request.path.startswith(("/score", "/sessions/")):
+            allowance = self._scoring
+        else:
+            allowance = self._watching
+        if request.method == "POST":
+            await _receive(request)  # Before its turn, so that a slow sender holds up nobody.
+        async with allowance.turn():
+            allowance.spend(_REQUEST_SECONDS)
+            return await handler(request)
+
+    async def _session(self, request: web.Request) -> web.Response:
+        return await self._explain(lambda replica: open_session(replica, request.match_info["id"]))
+
+    async def _score(self, request: web.Request) -> web.Response:
+        body = await request.read()
+        return await self._explain(lambda replica: self._posted.score(replica, body))
+
+    async def _explain(self, work: Callable[[Replica], Explained]) -> web.Response:
+        self._started()
+        asked = self._worker.follower.ask(lambda replica: self._scoring.charged(work, replica))
+        try:
+            return _json(await asyncio.wait_for(asked, _WAIT_SECONDS))
+        except TimeoutError:
+            raise Refusal(503, "rebuilding", "The worker is rebuilding its counts.") from None
+
+    async def _health(self, _: web.Request) -> web.Response:
+        return _json({"status": "alive"})
+
+    async def _readiness(self, _: web.Request) -> web.Response:
+        self._started()
+        if not self._worker.follower.is_ready:
+            raise Refusal(503, "joining", "The worker is taking over its partitions.")
+        return _json({"status": "ready"})
+
+    async def _metrics(self, _: web.Request) -> web.Response:
+        summary = self._watching.charged(self._started().summary)
+        latest = await asyncio.to_thread(last_round, self._settings)
+        text = self._watching.charged(Metrics(summary, self._worker.activity, latest).text)
+        return web.Response(body=text, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
+
+    async def _overview(self, _: web.Request) -> web.Response:
+        self._started()
+        stream = self._worker.charter.id
+        return _json(
+            await asyncio.to_thread(self._watching.charged, examine, self._settings, stream)
+        )
+
+    async def _openapi(self, _: web.Request) -> web.Response:
+        return _json(self._watching.charged(description))
+
+    async def _page(self, request: web.Request) -> web.Response:
+        name, kind = _PAGES[request.path]
+        body = (files(__package__) / "static" / name).read_bytes()
+        return web.Response(body=body, content_type=kind, charset="utf-8")
+
+    def _started(self) -> Reporter:
+        if not self._reporter:
+            raise Refusal(503, "starting", "The worker is recovering its state.")
+        return self._reporter
+
+
+class _HangUp(asyncio.Protocol):
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        transport.close()
+
+
+async def _receive(request: web.Request) -> None:
+    if request.headers.get("Content-Encoding", "identity") != "identity":
+        raise Refusal(415, "encoding", "Send the body uncompressed.")
+    try:
+        async with asyncio.timeout(_WAIT_SECONDS):
+            await request.read()
+    except web.HTTPRequestEntityTooLarge:
+        raise Refusal(413, "too_large", f"The body is over {MOST_BYTES:,} bytes.") from None
+    except TimeoutError:
+        raise Refusal(408, "slow", f"The body did not arrive in {_WAIT_SECONDS} s.") from None
+    except (web.RequestPayloadError, HttpProcessingError):
+        raise Refusal(400, "body", "The body is not framed as its headers say.") from None
+
+
+def _json(answer: object, status: int = 200) -> web.Response:
+    body = msgspec.json.encode(answer)
+    return web.Response(body=body, status=status, content_type="application/json")
