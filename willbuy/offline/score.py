@@ -1,8 +1,8 @@
 """The score of the RecSys Challenge 2015, and the figures quoted beside it."""
 
 import msgspec
-import numpy as np
 
+from willbuy.engine.challenge import challenge_score
 from willbuy.engine.kernel import Array
 
 
@@ -20,18 +20,6 @@ class Figures(msgspec.Struct):
     average_precision: float | None = None
 
 
-def gains(bought: Array, jaccard: Array, sessions: int | None = None) -> Array:
-    """Give what each session adds to the score if it is predicted to buy.
-
-    `sessions` is the number of all sessions, if the arrays leave out some that did not buy.
-
-    >>> gains(np.array([True, False, False, False]), np.array([0.5, 0, 0, 0]))
-    array([ 0.75, -0.25, -0.25, -0.25])
-    """
-    rate = int(bought.sum()) / max(sessions or len(bought), 1)
-    return np.where(bought, rate + jaccard, -rate)
-
-
 def figures(
     will_buy: Array,
     bought: Array,
@@ -42,11 +30,11 @@ def figures(
     """Sum up arrays with one value for each session."""
     sessions = sessions or len(bought)
     buyers, found = int(bought.sum()), will_buy & bought
+    hits, false = int(found.sum()), int((will_buy & ~bought).sum())
     result = Figures(
         sessions,
         buyers,
-        score=float(gains(bought, jaccard, sessions)[will_buy].sum()),
-        max_score=buyers * (1 + buyers / max(sessions, 1)),
+        *challenge_score(sessions, buyers, hits, false, float(jaccard[found].sum())),
         precision=float(bought[will_buy].mean()) if will_buy.any() else None,
         recall=float(will_buy[bought].mean()) if buyers else None,
         jaccard=float(jaccard[found].mean()) if found.any() else None,

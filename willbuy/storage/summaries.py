@@ -33,6 +33,12 @@ class Partition(msgspec.Struct):
     stuck_seconds: int  # how long it has had records or a replay to go on with, and has not moved
 
 
+class Lead(Explained, kw_only=True):
+    """An open session that may buy, with the items of its latest clicks."""
+
+    clicked: list[str]
+
+
 class Summary(home.Document, kw_only=True):
     """Counts are since the worker started, and of its own shards. Times are milliseconds."""
 
@@ -58,7 +64,7 @@ class Summary(home.Document, kw_only=True):
     clicks_since_buy: int
     missed_buyers: float  # how many buyers those clicks would usually bring
     quality: Quality
-    likeliest: list[Explained]
+    likeliest: list[Lead]
     left: list[Prediction]
 
     @property

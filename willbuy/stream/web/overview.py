@@ -8,14 +8,14 @@ import msgspec
 
 from willbuy.engine.challenge import challenge_score
 from willbuy.engine.quality import Outcomes, Quality
-from willbuy.schemas.messages import Explained, Prediction
+from willbuy.schemas.messages import Prediction
 from willbuy.schemas.times import MINUTE, SECOND
 from willbuy.storage.rounds import Round
-from willbuy.storage.summaries import Summary
+from willbuy.storage.summaries import Lead, Summary
 
-HEARTBEAT = 5 * SECOND
+HEARTBEAT = 3 * SECOND
 """A worker with no news writes its summary this often."""
-GONE = 4 * HEARTBEAT
+GONE = 5 * HEARTBEAT
 RECENT = 5 * MINUTE
 SHOWN = 8
 
@@ -71,7 +71,7 @@ class Overview(msgspec.Struct, kw_only=True):
     actual: float | None
     moments: list[Moment]
     periods: list[Period]
-    likeliest: list[Explained]
+    likeliest: list[Lead]
     left: list[Prediction]
     problems: list[str]
 

@@ -10,13 +10,14 @@ from collections import deque
 from operator import attrgetter
 from typing import TYPE_CHECKING
 
+import msgspec
 import numpy as np
 
 from willbuy.engine.kernel import Array
 from willbuy.engine.quality import Quality
-from willbuy.schemas.messages import Explained
+from willbuy.engine.visits import Visits
 from willbuy.schemas.times import DAWN, SECOND
-from willbuy.storage.summaries import Partition, Second, Summaries, Summary
+from willbuy.storage.summaries import Lead, Partition, Second, Summaries, Summary
 from willbuy.stream.replica import Replica
 from willbuy.stream.web.overview import HEARTBEAT, RECENT, SHOWN
 from willbuy.stream.web.scoring import explain
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _RUNNERS_UP = 100  # kept in view, for when the likeliest buy or leave
+_CLICKS_SHOWN = 4
 
 
 class Reporter:
@@ -41,7 +43,7 @@ class Reporter:
         self._stuck_seconds = [0] * len(worker.charter.sources)
         self._watched: Array = np.empty(0, np.int64)
         self._open_sessions = 0
-        self._likeliest: list[Explained] = []
+        self._likeliest: list[Lead] = []
         self._seen: object = None
         self._written: Summary | None = None
         self._written_at, self._can_write = 0.0, True
@@ -106,7 +108,7 @@ class Reporter:
             if len(visits):
                 probability = version.model.score_open(replica.describe(visits)).probability
                 visits = visits[np.argsort(-probability)[:_RUNNERS_UP]]
-                self._likeliest = explain(replica, visits[:SHOWN])
+                self._likeliest = _leads(replica, visits[:SHOWN])
             sessions = visits.spans["session"]
         self._watched = sessions[:_RUNNERS_UP].copy()
 
@@ -155,3 +157,15 @@ class Reporter:
             self._can_write = False
         else:
             self._written, self._written_at, self._can_write = summary, time.monotonic(), True
+
+
+def _leads(replica: Replica, visits: Visits) -> list[Lead]:
+    return [
+        Lead(
+            **msgspec.structs.asdict(score),
+            clicked=visits.events[max(start, stop - _CLICKS_SHOWN) : stop].texts("item"),
+        )
+        for score, (start, stop) in zip(
+            explain(replica, visits), visits.spans[["start", "split"]].tolist(), strict=True
+        )
+    ]
