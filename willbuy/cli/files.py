@@ -1,6 +1,7 @@
 """Commands that read or write logs and predictions."""
 
 import functools
+import time
 from pathlib import Path
 from typing import Annotated
 
@@ -10,6 +11,7 @@ import typer
 from willbuy.cli.command import with_settings
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.settings import Settings
+from willbuy.schemas.times import format_instant
 
 commands = typer.Typer()
 
@@ -63,3 +65,48 @@ def generate(
 
     generate.generate(folder, sessions, seed, days=days)
     _say(f"Wrote {sessions:,} sessions to {folder / 'clicks.dat'} and {folder / 'buys.dat'}.")
+
+
+@commands.command()
+@with_settings
+def audience(
+    settings: Settings,
+    out: Annotated[Path, typer.Option(help="A .csv for spreadsheets, or .jsonl for programs.")],
+    since: Annotated[str, typer.Option(help="A duration or an ISO time.")] = "24h",
+    top: Annotated[int | None, typer.Option(min=1, help="At most this many rows.")] = None,
+    min_probability: Annotated[
+        float | None, typer.Option(min=0, max=1, help="What counts as likely; else will_buy.")
+    ] = None,
+) -> None:
+    """List who was likely to buy, left, and has not bought since.
+
+    Example: willbuy audience --since 24h --top 500 --out audience.csv
+    """
+    import asyncio
+
+    from willbuy.offline.audience import choose, write_audience
+    from willbuy.stream.audience import read_recent
+
+    recent = asyncio.run(read_recent(settings, since, time.time_ns() // 10**6))
+    chosen = choose(recent.visits, recent.seen, settings.timeout_ms, top, min_probability)
+    write_audience(out, chosen)
+    _say(
+        f"Wrote {len(chosen):,} rows to {out}, from the {len(recent.visits):,} visits "
+        f"that ended since {format_instant(max(recent.start, 0))}."
+    )
+
+
+@commands.command()
+def schemas(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="For one file a topic.")],
+) -> None:
+    """Write the JSON Schemas of all messages.
+
+    Example: willbuy schemas docs/schemas
+    """
+    from willbuy.schemas.published import MESSAGES, json_schema
+
+    folder.mkdir(parents=True, exist_ok=True)
+    for topic in MESSAGES:
+        (folder / f"{topic}.json").write_text(json_schema(topic), "utf-8")
+        typer.echo(folder / f"{topic}.json")

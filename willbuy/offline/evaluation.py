@@ -41,7 +41,7 @@ def evaluate(
             raise WillbuyError(f"--sessions is {sessions:,}, but the files name {len(rows):,}.")
         return _figures(rows, sessions)
 
-    rows = read_predictions(predictions)
+    rows = read_predictions(predictions).drop("bought")  # It lacks the late buys.
     if sessions:
         say("--sessions is not used: the scored visits are counted.")
     if not len(rows):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from itertools import islice
+from operator import attrgetter
 from pathlib import Path
 from typing import Annotated
 
@@ -11,18 +12,19 @@ import polars as pl
 
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.messages import Item
+from willbuy.storage.logs.records import parse_each
 from willbuy.storage.logs.times import parse_times
 
 _BASKET = re.compile(r"[^;,{]+;[^;]*")
+_LISTS = ("items", "bought", "carted")
 _VERDICTS = pl.Schema(
-    dict.fromkeys(("id", "session", "ended_at"), pl.String())
+    dict.fromkeys(("id", "session", "user", "ended_at", *_LISTS), pl.String())
     | {"probability": pl.Float64(), "will_buy": pl.Boolean(), "in_sample": pl.Boolean()}
-    | {"items": pl.List(pl.String())}
 )
 
 
-class _Verdict(msgspec.Struct):
-    """What evaluation needs of a prediction."""
+class _Verdict(msgspec.Struct, gc=False):
+    """What evaluation and the audience need of a prediction."""
 
     id: Annotated[str, msgspec.Meta(pattern=r"@[0-9]{1,15}\Z")]
     session: str
@@ -30,7 +32,27 @@ class _Verdict(msgspec.Struct):
     probability: Annotated[float, msgspec.Meta(ge=0, le=1)]
     will_buy: bool
     items: list[Item]
+    bought: list[str] | None = None
     in_sample: bool = False
+    user: str | None = None
+    carted: list[str] | None = None
+
+
+parse_verdict = msgspec.json.Decoder(_Verdict).decode
+
+
+def verdict_table(verdicts: list[_Verdict]) -> pl.DataFrame:
+    """Give predictions as columns, with the times of each visit's `first` click and its `end`."""
+    columns = {name: list(map(attrgetter(name), verdicts)) for name in _VERDICTS}
+    columns["items"] = [[each.item for each in items] for items in columns["items"]]
+    for name in _LISTS:  # Lists of lists are slow to convert, and no id holds a NUL.
+        columns[name] = ["\0".join(items or ()) for items in columns[name]]
+    table = pl.DataFrame(columns, _VERDICTS)
+    return table.with_columns(
+        pl.col(_LISTS).str.split("\0").list.filter(pl.element() != ""),
+        first=pl.col("id").str.extract("@([0-9]+)$").cast(pl.Int64),
+        end=parse_times(table["ended_at"], "auto"),
+    )
 
 
 def holds_baskets(path: Path) -> bool:
@@ -56,31 +78,18 @@ def read_baskets(path: Path) -> pl.DataFrame:
 
 
 def read_predictions(path: Path) -> pl.DataFrame:
-    """Give the first message of each id, with its visit's `first` click and its `end`."""
-    decode, lines = msgspec.json.Decoder(_Verdict).decode, _lines(path)
-    frames = [_VERDICTS.to_frame()]
-    while batch := list(islice(lines, 100_000)):
-        verdicts = []
-        for number, line in batch:
-            try:
-                verdicts.append(decode(line))
-            except (ValueError, RecursionError) as error:
-                raise WillbuyError(
-                    f"{path}, line {number} is not a prediction: {error}. "
-                    "Give a file from `willbuy predict` or `willbuy tail predictions`."
-                ) from None
-        columns = {name: [getattr(each, name) for each in verdicts] for name in _VERDICTS}
-        # Lists of lists are slow to convert, and no id holds a NUL.
-        columns["items"] = ["\0".join(each.item for each in items) for items in columns["items"]]
-        frame = pl.DataFrame(columns, {**_VERDICTS, "items": pl.String})
-        frames.append(frame.with_columns(pl.col("items").str.split("\0").list.set_difference([""])))
-    rows = pl.concat(frames).unique("id", keep="first", maintain_order=True)
-    ends = parse_times(rows["ended_at"], "auto")
-    if ends.has_nulls():
-        wrong = rows["id"].filter(ends.is_null())[0]
-        raise WillbuyError(f"{path}: the ended_at of {wrong!r} is not an ISO time.")
-    first = pl.col("id").str.extract("@([0-9]+)$").cast(pl.Int64)
-    return rows.with_columns(first=first, end=ends).drop("id", "ended_at")
+    """Give a `verdict_table` of the first message of each id."""
+    lines, tables = _lines(path), [verdict_table([])]
+    while batch := dict(islice(lines, 100_000)):
+        verdicts, failed = parse_each(parse_verdict, batch.values())
+        tables.append(verdict_table(verdicts))
+        timeless = dict.fromkeys(tables[-1]["end"].is_null().arg_true(), "ended_at is not a time")
+        for place, error in (failed or timeless).items():
+            raise WillbuyError(
+                f"{path}, line {list(batch)[place]} is not a prediction: {error}. "
+                "Give a file from `willbuy predict` or `willbuy tail predictions`."
+            )
+    return pl.concat(tables).unique("id", keep="first", maintain_order=True)
 
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:
