@@ -1,6 +1,7 @@
 """What a shop calls its fields and event types. Files and topics share this mapping."""
 
 import functools
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Self
@@ -30,6 +31,7 @@ USUAL_TYPES = {
     BUY: "buy purchase transaction order order_completed",
 }
 REQUIRED = ("session", "time", "item")
+LONGEST_NAME = 200
 
 
 @functools.lru_cache(maxsize=256)
@@ -39,7 +41,7 @@ def plain(name: str) -> str:
     >>> plain("Session ID") == plain("session_id") == plain("sessionId")
     True
     """
-    return "".join(filter(str.isalnum, name)).lower() or name
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", name))).lower() or name
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,6 +77,10 @@ class Mapping:
             for role, names in self.fields.items()
         }
         return {role: names[0] for role, names in found.items() if names}
+
+    def kind(self, event_type: str) -> int | None:
+        """Give CLICK, CART or BUY, or None for a type that is ignored."""
+        return self.kinds.get(plain(event_type)) if len(event_type) <= LONGEST_NAME else None
 
     def by_user(self) -> Self:
         """Let the user stand in for the session, in a log that has no session ids."""

@@ -77,6 +77,10 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
         if not SECOND <= self.timeout_ms <= DAY:
             raise WillbuyError(f"The timeout is {self.timeout}; it must be from 1s to 24h.")
         parse_duration(self.window)
+        try:
+            "text".encode(self.encoding)
+        except (LookupError, ValueError):
+            raise WillbuyError(f"{self.encoding!r} is not an encoding. Try cp1252.") from None
         parse_duration(self.patience)
         for name in (self.topic_prefix, self.clicks_topic, self.buys_topic):
             if not re.fullmatch(r"[A-Za-z0-9._-]{0,200}", name):
@@ -105,6 +109,9 @@ def load_settings(**flags: object) -> Settings:
         values = tomllib.loads(FILE.read_text("utf-8-sig")) if FILE.exists() else {}
     except ValueError as error:
         raise WillbuyError(f"{FILE} is not valid TOML: {error}") from None
+    for name, listed in values.items():
+        if isinstance(listed, list):  # Flags and variables spell a list with commas.
+            values[name] = ",".join(map(str, listed))
     for name in Settings.__struct_fields__:
         for value in (os.environ.get(f"WILLBUY_{name.upper()}"), flags.get(name)):
             if value is not None:

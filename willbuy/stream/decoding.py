@@ -5,7 +5,7 @@ call. So what is plainly right takes a short cut, which the tests hold equal to 
 """
 
 import functools
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from itertools import chain, repeat
 from operator import attrgetter, sub
@@ -18,10 +18,10 @@ from msgspec import Meta
 from willbuy.engine.events import NO_EVENTS, TEXTS, Events
 from willbuy.engine.kernel import Array
 from willbuy.schemas.events import BUY, CLICK, EARLIEST, MAX_ID_BYTES
-from willbuy.schemas.mapping import USUAL_FIELDS, Mapping, plain
+from willbuy.schemas.mapping import USUAL_FIELDS, Mapping
 from willbuy.schemas.settings import Settings
-from willbuy.storage.logs.cells import Fault, check
-from willbuy.storage.logs.records import Found, find_fields, parse_each
+from willbuy.storage.logs.cells import WRONG_TYPE, Fault, check
+from willbuy.storage.logs.records import Found, as_cell, find_fields, not_too_large, parse_each
 from willbuy.storage.logs.times import from_epoch
 
 _SLICE_BYTES = 2**22  # Parsed JSON can take 30 times its size.
@@ -42,7 +42,7 @@ class _Message(msgspec.Struct, gc=False, forbid_unknown_fields=True):
     item: _Id
     category: _Text | _Whole = ""
     user: _Text | _Whole = ""
-    type: _Text | None = None
+    type: _Text | _Whole | None = None
     labelled: bool = True
     price: _Amount = 0.0
     quantity: _Amount = 0.0
@@ -83,7 +83,7 @@ class Decoder:
         parts = [Decoded(NO_EVENTS, np.empty(0, np.int64), [], 0)]
         # A topic in a shop's own shape would pay for a failed attempt on every value.
         if self._reads_own and parse_each(_parse_message, values[:4])[0]:
-            parts = [self._plain(*parse_each(_parse_message, values), kind)]
+            parts = [self._plain(*parse_each(_parse_message, not_too_large(values)), kind)]
         if len(parts[0].records) == len(values):
             return parts[0]
         others = np.delete(np.arange(len(values)), parts[0].records)
@@ -101,6 +101,7 @@ class Decoder:
         )
 
     def _mapped(self, found: Found, kind: int) -> list[Decoded]:
+        """Pass over other event types, take what is plain, and have the rest judged."""
         faulty = [record for record, _, _ in found.faults]
         is_other = self._kinds(found.columns.get("type", [None] * len(found.records)), kind) < 0
         is_other &= ~np.isin(found.records, faulty)
@@ -115,12 +116,16 @@ class Decoder:
         records = found.records[easy.records]
         hard = np.concatenate((np.delete(found.records, easy.records), faulty))
         whole = ~np.isin(records, hard)  # An order stands or falls with all of its items.
-        parts = [Decoded(easy.events[whole], records[whole], [], ignored)]
-        if (is_hard := np.isin(found.records, hard)).any():
-            checked = check(found[is_hard].cells(), self._mapping, kind)
-            events = Events.from_frame(checked.events) if len(checked.events) else NO_EVENTS
-            return [*parts, Decoded(events, checked.events["record"].to_numpy(), checked.faults, 0)]
-        return [replace(parts[0], rejects=found.faults)]
+        part = Decoded(easy.events[whole], records[whole], [], ignored)
+        return [part, self._judged(found[np.isin(found.records, hard)], kind)]
+
+    def _judged(self, found: Found, kind: int) -> Decoded:
+        if not len(found.records):
+            return Decoded(NO_EVENTS, found.records, found.faults, 0)
+        checked = check(found.cells(), self._mapping, kind)
+        events = Events.from_frame(checked.events) if len(checked.events) else NO_EVENTS
+        records = checked.events["record"].to_numpy()
+        return Decoded(events, records, checked.faults, sum(checked.ignored.values()))
 
     def _plain(self, messages: list[Any], failed: dict[int, str], kind: int) -> Decoded:
         """Give the events of the messages that are plainly right, with their places."""
@@ -156,11 +161,13 @@ class Decoder:
         """Give each type's kind: -1 for another event's, and over BUY if the rules must judge."""
         if types.count(None) == len(types):
             return np.full(len(types), kind, np.int8)
-        names = [each if each is None or type(each) is str else "" for each in types]
+        names = [
+            each if each is None or type(each) is str else as_cell(each, "type") for each in types
+        ]
         kinds: dict[str | None, int] = {None: kind}
         for name in filter(None, set(names)):
-            if "\0" not in name:
-                kinds[name] = self._mapping.kinds.get(plain(name), -1)
+            if not name.startswith(WRONG_TYPE):
+                kinds[name] = -1 if (told := self._mapping.kind(name)) is None else told
         return np.fromiter(map(kinds.get, names, repeat(BUY + 1)), np.int8, len(names))
 
 

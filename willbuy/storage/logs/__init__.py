@@ -92,7 +92,7 @@ class _Reading:
                 mapping = replace(mapping, date_order=evident_date_order(cells.rows["time"]))
                 checked = check(cells, mapping, kind)
             checked = self._without_future(checked)
-            self._report.add(source, unit, cells.taken, checked)
+            self._report.add(source, unit, cells, checked)
             self._report.refuse_bad_rows(more_to_come=True)
             self._events.add(checked.events.drop("record"))
 

@@ -7,7 +7,7 @@ import polars as pl
 
 from willbuy.engine.events import TEXTS
 from willbuy.schemas.events import BUY, MAX_ID_BYTES
-from willbuy.schemas.mapping import REQUIRED, Mapping, plain
+from willbuy.schemas.mapping import REQUIRED, Mapping
 from willbuy.storage.logs.times import needs_date_order, parse_times
 
 NUMBERS = ("time", "price", "quantity")
@@ -32,6 +32,7 @@ class Cells:
     rows: pl.DataFrame
     faults: list[Fault]  # records that could not be split into cells
     taken: dict[str, str]  # the shop's name for each role
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,7 +88,7 @@ def _with_kinds(
 ) -> tuple[pl.DataFrame, dict[str, int]]:
     """Add `kind`, and take out the records of other types."""
     names = [name for name in rows["type"].unique() if name and not name.startswith(WRONG_TYPE)]
-    kinds = {name: mapping.kinds.get(plain(name)) for name in names}
+    kinds = {name: mapping.kind(name) for name in names}
     told = rows["type"].replace_strict(kinds | {"": kind}, default=kind, return_dtype=pl.UInt8)
     rows = rows.with_columns(kind=told)
     if not told.has_nulls():

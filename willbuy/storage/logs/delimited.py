@@ -4,10 +4,11 @@ import csv
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import polars as pl
 
+from willbuy.engine.events import TEXTS
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.events import BUY, MAX_RECORD_BYTES
 from willbuy.schemas.mapping import REQUIRED, Mapping, plain
@@ -15,9 +16,19 @@ from willbuy.storage.logs.cells import Cells, Fault
 from willbuy.storage.logs.tables import choose_columns
 from willbuy.storage.logs.times import parse_times
 
-_SEPARATORS = ",;\t| "
+_SEPARATORS = ",;\t|"
 _TITLE_LINES = 30
+_AS_FLOAT = r"^[0-9]+\.0$"  # as pandas writes every id of a column that has a gap
 _NULLS = ["", "NULL", "null", "\\N", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "None", "(not set)"]
+_NULLS += ["#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!"]
+
+
+class _Line(NamedTuple):
+    """One way to read one of a file's first lines."""
+
+    above: int
+    separator: str
+    cells: list[str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,20 +42,21 @@ class Layout:
     @classmethod
     def of(cls, text: str, mapping: Mapping, kind: int | None) -> Self:
         """Find the header, or else the first row in YOOCHOOSE's order of columns."""
+        if "\0" in text[:4]:
+            raise WillbuyError("this is not text in the encoding set. Try --encoding utf-16.")
         lines = text[:MAX_RECORD_BYTES].split("\n", _TITLE_LINES)[:_TITLE_LINES]
         rows = [
-            (above, separator, [cell.strip() for cell in _cells_of(line, separator)])
+            _Line(above, separator, [cell.strip() for cell in _cells_of(line, separator)])
             for above, line in enumerate(lines)
-            for separator in _SEPARATORS
+            for separator in [each for each in _SEPARATORS if each in line] or " "
         ]
-        rows = [row for row in rows if len(row[2]) > 1]
+        rows = [row for row in rows if len(row.cells) > 1]
 
-        def likeness(row: tuple[int, str, list[str]]) -> tuple[int, int]:
-            known = mapping.columns(row[2])
-            return 0 if row[1] == " " and len(known) < 3 else len(known), len(row[2]) * (row[0] < 1)
+        def likeness(row: _Line) -> tuple[int, int]:
+            return len(mapping.columns(row.cells)), len(row.cells)
 
-        above, separator, header = max(rows, key=likeness, default=(0, ",", lines[:1]))
-        if len(mapping.columns(header)) < 2 and (first := _first_event(rows)):
+        above, separator, header = max(rows, key=likeness, default=_Line(0, ",", lines[:1]))
+        if len(mapping.columns(header)) < 2 and (first := _first_event(rows, mapping)):
             above, separator, cells = first
             is_buys = kind == BUY if kind is not None else len(cells) > 4 and bool(cells[4])
             roles = [*REQUIRED, *(("price", "quantity") if is_buys else ("category",))]
@@ -56,6 +68,9 @@ class Layout:
         for name in taken.values():
             if header.count(name) > 1:
                 raise WillbuyError(f"two columns are named {name!r}. Rename one of them.")
+        dates = [name for name in header if plain(name) == "date"]
+        if dates and plain(taken["time"]) == "time":
+            taken["date"] = dates[0]
         places = {role: header.index(name) for role, name in taken.items()}
         return cls(separator, above + 1, len(header), places, taken)
 
@@ -80,7 +95,27 @@ def split_rows(blocks: Iterable[tuple[int, str]], layout: Layout) -> Iterator[Ce
             faults += [(at, "encoding", detail) for at in garbled]
         if plain(layout.taken.get("type", "type")) != "type":  # Only our own clicks may have none.
             rows = rows.with_columns(pl.col("type").fill_null(""))
-        yield Cells(rows.drop("spare"), faults, layout.taken)
+        if "date" in rows:
+            is_clock = pl.col("time").str.contains("^[0-9]{1,2}:")
+            whole = pl.concat_str("date", "time", separator=" ")
+            rows = rows.with_columns(time=pl.when(is_clock).then(whole).otherwise("time"))
+        yield _with_ids_as_typed(Cells(rows.drop("spare"), faults, layout.taken), text)
+
+
+def _with_ids_as_typed(cells: Cells, text: str) -> Cells:
+    """Undo, refuse or point out what programs do to ids that they take for numbers."""
+    rows, faults, notes = cells.rows, list(cells.faults), []
+    for role in filter(rows.__contains__, TEXTS):
+        ids, sample = rows[role], rows[role].drop_nulls().head(100)
+        if len(sample) and all(each.str.contains(_AS_FLOAT).all() for each in (sample, ids)):
+            rows = rows.with_columns(ids.str.strip_suffix(".0"))
+        if "E+" in text or "e+" in text:
+            rounded = rows.filter(ids.str.contains(r"^[0-9]([.,][0-9]+)?[Ee]\+[0-9]+$"))
+            detail = f"A spreadsheet has rounded the {role}, as in 2.1E+18. Export ids as text."
+            faults += [(at, "bad_id", detail) for at in rounded["record"]]
+        if sample.str.contains(r"^[1-9][0-9]{0,2}([,.'\s][0-9]{3})+$").any():
+            notes.append(f"Mind: the {role} ids are read as text, thousands separators and all.")
+    return Cells(rows, faults, cells.taken, tuple(notes))
 
 
 def _split_quickly(text: str, line: int, layout: Layout) -> tuple[pl.DataFrame, list[Fault]] | None:
@@ -115,8 +150,8 @@ def _split_with_care(text: str, line: int, layout: Layout) -> tuple[pl.DataFrame
         reader = csv.reader(rest, delimiter=layout.separator, skipinitialspace=True, strict=True)
         try:
             for cells in reader:
-                cells += [""] * (layout.width + 1 - len(cells))
-                rows.append((line + at, *(cells[place] for place in places.values())))
+                wanted = ("".join(cells[place : place + 1]) for place in places.values())
+                rows.append((line + at, *wanted))
                 at = start + reader.line_num
         except csv.Error as error:
             faults.append((line + at, "quotes", f"The row's quotes do not pair up: {error}."))
@@ -132,13 +167,20 @@ def _cells_of(line: str, separator: str) -> list[str]:
         return []
 
 
-def _first_event(rows: list[tuple[int, str, list[str]]]) -> tuple[int, str, list[str]] | None:
-    """Find the first row with a time in its second cell, or a broken one of that shape above it."""
-    rows = [row for row in rows if len(row[2]) >= len(REQUIRED)]
-    times = pl.Series([cells[1] for _, _, cells in rows], dtype=pl.String)
+def _first_event(rows: list[_Line], mapping: Mapping) -> _Line | None:
+    """Find where a file with no header begins: at a row with a time in its second cell."""
+    rows = [row for row in rows if len(row.cells) >= len(REQUIRED)]
+    times = pl.Series([row.cells[1] for row in rows], dtype=pl.String)
     is_time = parse_times(times, "dmy").is_not_null() | parse_times(times, "mdy").is_not_null()
     if not is_time.any():
         return None
-    _, separator, cells = rows[is_time.arg_true()[0]]
-    alike = (row for row in rows if row[1] == separator and re.search(r"\d", row[2][1]))
-    return next(alike)[0], separator, cells
+    first = rows[is_time.to_list().index(True)]
+    if any(mapping.kind(cell) is not None for cell in first.cells):
+        return None  # YOOCHOOSE's layout has no event types.
+    for row in reversed(rows):  # Above it may lie broken rows, or a header with unknown names.
+        is_full = sum(map(bool, row.cells)) >= max(sum(map(bool, first.cells)), len(REQUIRED))
+        if row.above < first.above and row.separator == first.separator and is_full:
+            if not re.search("[0-9]", row.cells[0] + row.cells[2]):
+                return None
+            first = first._replace(above=row.above)
+    return first

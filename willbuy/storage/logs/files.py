@@ -18,7 +18,7 @@ from willbuy.storage.logs.delimited import Layout, split_rows
 from willbuy.storage.logs.finding import kind_by_name
 from willbuy.storage.logs.tables import split_lines, split_table, wanted_columns
 
-BLOCK = 2**23  # characters
+BLOCK = 2**22  # characters
 _TABLE_ROWS = 250_000
 _FOREIGN = {
     b"7z\xbc\xaf": "this is an archive. Unpack it, and give the folder.",
@@ -83,8 +83,10 @@ def _blocks(file: IO[str]) -> Iterator[tuple[int, str]]:
             parts.append(more)
             quotes, room = quotes + more.count('"'), room - len(more)
         text = "".join(parts)
-        if len(parts[-1]) > MAX_RECORD_BYTES and not text.endswith("\n"):
-            at = line + text.count("\n")
-            raise WillbuyError(f"line {at:,} is longer than {MAX_RECORD_BYTES:,} bytes.")
-        yield line, text if text.endswith("\n") else text + "\n"
+        text += "" if text.endswith("\n") else "\n"
+        for at in range(0, len(text), MAX_RECORD_BYTES):  # A longer line crosses one of these.
+            if text.find("\n", at) - text.rfind("\n", 0, at) > MAX_RECORD_BYTES + 1:
+                line += text.count("\n", 0, at)
+                raise WillbuyError(f"line {line} is longer than {MAX_RECORD_BYTES:,} characters.")
+        yield line, text
         line += text.count("\n")

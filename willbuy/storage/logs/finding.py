@@ -29,11 +29,10 @@ def find_logs(paths: Sequence[Path]) -> tuple[list[Path], list[Path]]:
         if any(kind_by_name(file) == CLICK for file in named):
             files, seen = [f for f in files if f in named or kind_by_name(f)], seen + files
         chosen += files
-    if len(chosen) > 1:  # As from `folder/*`. The test sessions have no buys: they are no lesson.
+    if len(chosen) > 1:  # The challenge's test sessions would be learnt as never buying.
         seen += chosen
         chosen = [file for file in chosen if not _NO_LOG.search(file.name.lower())]
-        if any(kind_by_name(file) == BUY for file in chosen):
-            chosen = [file for file in chosen if not file.name.startswith("yoochoose-test")]
+        chosen = [file for file in chosen if not file.name.startswith("yoochoose-test")] or chosen
     for file in chosen:
         if _ARCHIVE.fullmatch(file.name.lower()):
             raise WillbuyError(f"{file} is an archive. Unpack it, and give the folder.")

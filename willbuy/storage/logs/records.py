@@ -11,7 +11,7 @@ import polars as pl
 
 from willbuy.engine.kernel import Array
 from willbuy.schemas.events import MAX_NESTING, MAX_ORDER_ITEMS, MAX_RECORD_BYTES
-from willbuy.schemas.mapping import Mapping, plain
+from willbuy.schemas.mapping import LONGEST_NAME, Mapping, plain
 from willbuy.storage.logs.cells import NUMBERS, WRONG_TYPE, Cells, Fault
 
 _Parsed = TypeVar("_Parsed")
@@ -39,6 +39,13 @@ def parse_each(
             return parsed, failed
 
 
+def not_too_large(values: Sequence[bytes | None]) -> Sequence[bytes | None]:
+    """Put None in place of the values that must not be parsed."""
+    if max(map(len, filter(None, values)), default=0) <= MAX_RECORD_BYTES:
+        return values
+    return [None if len(value or b"") > MAX_RECORD_BYTES else value for value in values]
+
+
 @dataclass(frozen=True, slots=True)
 class Found:
     """The mapped fields of records as JSON gave them, None where absent. An item is a row."""
@@ -57,15 +64,14 @@ class Found:
         series = [pl.Series("record", self.records)]
         for role, values in self.columns.items():
             if not set(map(type, values)) <= {str, type(None)}:
-                values = [each if type(each) is str else _text(each, role) for each in values]
+                values = [each if type(each) is str else as_cell(each, role) for each in values]
             series.append(pl.Series(role, values, pl.String))
         return Cells(pl.DataFrame(series), self.faults, self.taken)
 
 
 def find_fields(values: Sequence[bytes | None], numbers: Iterable[int], mapping: Mapping) -> Found:
     """Parse each value, and look up its fields. What it gives does not depend on its neighbours."""
-    allowed = [value if value and len(value) <= MAX_RECORD_BYTES else None for value in values]
-    objects, failed = parse_each(_parse_object, allowed)
+    objects, failed = parse_each(_parse_object, not_too_large(values))
     records = np.fromiter(numbers, np.int64, len(values))
     faults = [(int(records[at]), *_why(values[at], error)) for at, error in failed.items()]
     if failed:
@@ -120,10 +126,10 @@ class _Fields:
 
     def __init__(self, objects: list[dict[str, Any]]) -> None:
         self._objects = objects
-        self._keys: dict[str, list[str]] = {}
-        for key in sorted(set().union(*objects)):
-            if len(key) <= 100:
-                self._keys.setdefault(plain(key), []).append(key)
+        self._keys: dict[str, set[str]] = {}  # The spellings of each plain name.
+        for key in set().union(*objects):
+            if len(key) <= LONGEST_NAME:
+                self._keys.setdefault(plain(key), set()).add(key)
 
     def first(self, paths: Iterable[str]) -> tuple[str, list[Any]] | None:
         """Give for each object the value at the first path that it has."""
@@ -138,8 +144,11 @@ class _Fields:
         return found
 
     def _at(self, path: str) -> Iterable[tuple[str, list[Any]]]:
-        for key in self._keys.get(plain(path), ()):
-            yield key, list(map(dict.get, self._objects, repeat(key), repeat(_ABSENT)))
+        if keys := self._keys.get(plain(path)):
+            name = min(keys)
+            own = (min(filter(keys.__contains__, each), default=name) for each in self._objects)
+            spellings = own if len(keys) > 1 else repeat(name)
+            yield name, list(map(dict.get, self._objects, spellings, repeat(_ABSENT)))
         head, _, rest = path.partition(".")
         if rest and (outer := self.first([head])):
             inner = _Fields([each if type(each) is dict else {} for each in outer[1]])
@@ -147,7 +156,7 @@ class _Fields:
                 yield f"{outer[0]}.{found[0]}", found[1]
 
 
-def _text(value: Any, role: str) -> str | None:
+def as_cell(value: Any, role: str) -> str | None:
     """Write a value that is not text as a cell."""
     if value is None:
         return None

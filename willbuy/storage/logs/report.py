@@ -8,7 +8,7 @@ import polars as pl
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.events import BUY, CART, CLICK
 from willbuy.schemas.times import DAWN, FOREVER, format_instant
-from willbuy.storage.logs.cells import Checked
+from willbuy.storage.logs.cells import Cells, Checked
 
 MOST_BAD = 0.01
 _SHOWN = 3
@@ -27,8 +27,9 @@ class Report:
         self._examples: dict[str, list[str]] = {}
         self._good = 0
 
-    def add(self, source: str, unit: str, taken: dict[str, str], checked: Checked) -> None:
-        columns = ", ".join(f"{role} = {name}" for role, name in taken.items())
+    def add(self, source: str, unit: str, cells: Cells, checked: Checked) -> None:
+        columns = ", ".join(f"{role} = {name}" for role, name in cells.taken.items())
+        self.notes += [note for note in cells.notes if note not in self.notes]
         self._sources.setdefault(columns, {})[source] = None
         self._ignored.update(checked.ignored)
         for record, cause, detail in checked.faults:

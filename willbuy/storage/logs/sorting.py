@@ -10,8 +10,6 @@ from typing import IO
 
 import polars as pl
 
-CHUNK = 250_000
-
 
 @dataclass(frozen=True, slots=True)
 class _Piece:
@@ -22,8 +20,8 @@ class _Piece:
 class TimeSort:
     """Sorts runs of rows as they come and spills them in pieces, to merge those on reading."""
 
-    def __init__(self, run: int = 2_000_000, piece: int = 10_000) -> None:
-        self._run, self._piece = run, piece
+    def __init__(self, run: int = 2_000_000, piece: int = 10_000, chunk: int = 250_000) -> None:
+        self._run, self._piece, self._chunk = run, piece, chunk
         self._held: list[pl.DataFrame] = []
         self._spilled: list[_Piece] = []
         self._file: IO[bytes] | None = None
@@ -45,7 +43,7 @@ class TimeSort:
     def __iter__(self) -> Iterator[pl.DataFrame]:
         pieces = self._spilled + [_Piece(rows["ts"][0], rows) for rows in self._held_pieces()]
         pieces.sort(key=lambda piece: piece.first)
-        step, waiting = CHUNK // self._piece, list[pl.DataFrame]()
+        step, waiting = self._chunk // self._piece, list[pl.DataFrame]()
         for start in range(0, len(pieces), step):
             loaded = map(self._load, pieces[start : start + step])
             rows = pl.concat([*waiting, *loaded], rechunk=True).sort("ts", maintain_order=True)

@@ -20,8 +20,6 @@ def choose_columns(header: Sequence[str], mapping: Mapping) -> dict[str, str]:
     if missing := [role for role in REQUIRED if role not in taken]:
         flags = ", ".join(f"--{role}-field" for role in missing)
         seen = ", ".join(repr(name[:30]) for name in header[:30])
-        if "\0" in "".join(header):
-            raise WillbuyError("this is not text in the encoding set. Try --encoding utf-16.")
         raise WillbuyError(
             f"found no column for the {' or the '.join(missing)} among {seen}. "
             f"Name the columns in a header, and set {flags}."
