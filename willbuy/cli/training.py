@@ -6,10 +6,9 @@ from typing import Annotated
 import typer
 
 from willbuy.cli.command import with_settings
-from willbuy.cli.progress import shown_steps
-from willbuy.schemas.errors import WillbuyError
+from willbuy.cli.retraining import Retraining
 from willbuy.schemas.settings import Settings
-from willbuy.schemas.times import FOREVER, parse_instant
+from willbuy.schemas.times import FOREVER, parse_duration, parse_instant
 
 commands = typer.Typer()
 
@@ -35,35 +34,19 @@ def retrain(
         bool,
         typer.Option("--thresholds-only", help="Only tune the current model, on newer visits."),
     ] = False,
+    every: Annotated[
+        str | None, typer.Option(help="Keep running, and start a round this often, like 6h.")
+    ] = None,
 ) -> None:
     """Add data to the history, train a model, and promote it if it passes the gate.
 
     Example: willbuy retrain shop/ --until 2014-09-01
+
+    Example: willbuy retrain --every 6h
     """
-    from willbuy.offline import retrain
-    from willbuy.offline.training.recipes import recipe_named
-
     limit = parse_instant(until) if until else FOREVER
-    if not data:
-        from willbuy.stream.archive import archive
-
-        recipe_named(recipe)
-        archive(settings)
-    with shown_steps() as (say, progress):
-        outcome = retrain.retrain(
-            settings,
-            data or (),
-            recipe,
-            limit,
-            seed=seed,
-            thresholds_only=thresholds_only,
-            say=say,
-            progress=progress,
-        )
-    typer.echo(outcome.notes.summary())
-    if not outcome.notes.verdict.passed:
-        raise WillbuyError(
-            f"{outcome.version} was published but not promoted. {outcome.notes.verdict.why} "
-            f"To serve it anyway, run `willbuy models promote {outcome.version}`."
-        )
-    typer.echo(f"{outcome.version} is now the current model. {outcome.notes.verdict.why}")
+    retraining = Retraining(settings, data or [], recipe, limit, seed, thresholds_only)
+    if every is None:
+        retraining.once()
+    else:
+        retraining.repeat(parse_duration(every))

@@ -1,40 +1,50 @@
 """Add data to the history, train a candidate, judge it, refit it on everything, and publish it."""
 
-from collections.abc import Callable, Iterator, Sequence
+import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
 
-from willbuy.engine.events import Events
 from willbuy.engine.model import Model
 from willbuy.engine.sessions import Sessions, finish_all
+from willbuy.offline import gate, report
+from willbuy.offline.holes import Period, find_holes
+from willbuy.offline.late_buys import settled_until
+from willbuy.offline.novelty import TooEarly, check_news, rolled_back_until
 from willbuy.offline.training.building import build_dataset
 from willbuy.offline.training.examples import Dataset, Examples
 from willbuy.offline.training.fitting import extend, train
 from willbuy.offline.training.quality import importances
 from willbuy.offline.training.recipes import Recipe, recipe_named
 from willbuy.offline.training.run import Progress, Run, unwatched
-from willbuy.offline.training.trial import HeldOut, Notes, Trial, Verdict, sanity_check
+from willbuy.offline.training.trial import HeldOut, Notes, Trial
 from willbuy.offline.training.tuning import tune
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.settings import Settings
-from willbuy.schemas.times import FOREVER, format_instant, parse_duration
+from willbuy.schemas.times import FOREVER, SECOND, format_instant, parse_duration
 from willbuy.storage.history import History
 from willbuy.storage.logs import read_log
+from willbuy.storage.past import Past
 from willbuy.storage.registry import Registry
+from willbuy.storage.rounds import Result
 from willbuy.storage.version import Version
 
 FEWEST_BUYERS = 40
-HELD_OUT = 0.2
-"""The share of the buyers, the latest, that judges a candidate."""
-FEWEST_TO_COMPARE = 100
 
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
     version: str
-    notes: Notes  # Its verdict tells whether the version was promoted.
+    notes: Notes
+    promoted: bool
+
+    def result(self) -> Result:
+        why = self.notes.verdict.why
+        if self.notes.verdict.passed and not self.promoted:
+            why = "A rollback or promotion was made during this retrain, and it stands."
+        return Result("promoted" if self.promoted else "refused", why, self.version)
 
 
 def retrain(
@@ -45,13 +55,17 @@ def retrain(
     *,
     seed: int = 0,
     thresholds_only: bool = False,
-    gate: Callable[[Trial], Verdict] = sanity_check,
+    unattended: bool = False,
     say: Callable[[str], None] = lambda _: None,
     progress: Progress = unwatched,
 ) -> Outcome:
-    """Publish a version, and promote it if it passes the gate. A failure stores nothing."""
+    """Publish a version, and promote it if it passes the gate. A failure stores nothing.
+
+    An `unattended` round respects a rollback, and raises TooEarly if nothing is new.
+    """
     steps, run, registry = recipe_named(recipe), Run(seed, progress), Registry(settings)
     with History(settings) as history:
+        pointer = registry.pointer()
         current = registry.load() if thresholds_only else _current(registry, say)
         kept = current if thresholds_only else None
         if data:
@@ -59,19 +73,26 @@ def retrain(
 
         # 1. Build examples.
         past = history.past()
-        until = min(until, past.until)
+        until = _settled(history, min(until, past.until), say)
         since = kept.manifest.trained[1] if kept else until - parse_duration(settings.window)
         if next(past.visits(since, until), None) is None:
             raise _too_few(0, 0, kept)
-        dataset = build_dataset(past, since, until, run)
+        if unattended:
+            check_news(registry, current, history, until)
+        dataset, holes = _without_holes(past, since, until, run, say)
+        if holes and len(dataset.visits):  # A hole at the end stays unseen, and is no news.
+            until = int(dataset.visits.labels["last"][-1]) + 1
+            if unattended:
+                check_news(registry, current, history, until)
         check_buyers(dataset.visits, kept)
 
         # 2. Fit a candidate on the earlier part, and judge it on the rest.
-        earlier, held_out = dataset.split(_held_out_since(dataset, current))
+        seen_until = current.manifest.trained[1] if current else None
+        earlier, held_out = dataset.split(gate.held_out_since(dataset.visits, seen_until))
         _check_parts(earlier, held_out)
         candidate = tune(kept.model, earlier) if kept else train(steps, earlier, run)
         trial = Trial.of(candidate, earlier, held_out, current)
-        verdict = gate(trial)
+        verdict = gate.judge(trial, rolled_back_until(registry) if current and unattended else None)
 
         # 3. Refit on everything, and publish.
         model = _final(steps, kept, trial, dataset, run)
@@ -87,6 +108,7 @@ def retrain(
             held_out=HeldOut.of(trial),
             rule=model.finished.rule,
             importances=importances(model, held_out.visits),
+            holes=holes,
         )
         del dataset, earlier, held_out, trial  # Publishing counts the history once more.
         progress("Publishing", 0)
@@ -98,11 +120,11 @@ def retrain(
             drops=history.index.drops,
             trained=trained,
             notes=msgspec.to_builtins(notes),
+            extras={report.FILE: report.render(notes, trained, past)},
         )
-        if verdict.passed:
-            registry.promote(name)
+        promoted = verdict.passed and registry.promote_unless_moved(name, pointer)
         registry.prune()
-    return Outcome(name, notes)
+    return Outcome(name, notes, promoted)
 
 
 def add_logs(
@@ -114,16 +136,27 @@ def add_logs(
     say(log.report())
     if not log.labelled:
         raise WillbuyError(f"There are no buys in {source}. Give the file of buys too.")
-
-    def chunks() -> Iterator[Events]:
-        done = 0
-        for chunk in log.chunks():
-            yield chunk
-            done += len(chunk)
-            run.progress("Adding to the history", done / log.size)
-
-    part = history.add(finish_all(chunks(), Sessions(history.settings.timeout_ms)), source, until)
+    chunks = log.chunks(lambda done: run.progress("Adding to the history", done))
+    part = history.add(finish_all(chunks, Sessions(history.settings.timeout_ms)), source, until)
     say(f"{part.visits if part else 0:,} visits are new to the history.")
+
+
+def _settled(history: History, until: int, say: Callable[[str], None]) -> int:
+    settled = min(settled_until(history, int(time.time() * SECOND)), until)
+    if waiting := sum(map(len, history.past().pieces(settled, until))):
+        say(f"{waiting:,} visits, from {format_instant(settled)} on, wait for late buys.")
+    return settled
+
+
+def _without_holes(
+    past: Past, since: int, until: int, run: Run, say: Callable[[str], None]
+) -> tuple[Dataset, list[Period]]:
+    dataset = build_dataset(past, since, until, run)
+    if holes := find_holes(dataset.visits.labels["last"], dataset.visits.bought):
+        latest = ", ".join(map(report.period_in_words, holes[-3:]))
+        more = f", and {len(holes) - 3:,} earlier" if len(holes) > 3 else ""
+        say(f"Left out for holes in the buy log: {latest}{more}.")
+    return dataset.without(holes), holes
 
 
 def check_buyers(visits: Examples, kept: Version | None = None) -> None:
@@ -136,7 +169,7 @@ def _too_few(buyers: int, visits: int, kept: Version | None) -> WillbuyError:
     if kept:
         where = f"that {kept.name} has not seen (from {format_instant(kept.manifest.trained[1])})"
         advice = "Give newer data, or retrain without --thresholds-only."
-    return WillbuyError(
+    return TooEarly(
         f"Too few {'buyers' if buyers < FEWEST_BUYERS else 'visits without a buy'}: of the "
         f"{visits:,} visits {where}, {buyers:,} bought. It takes at least {FEWEST_BUYERS} buyers "
         f"and as many others. {advice}"
@@ -160,13 +193,6 @@ def _current(registry: Registry, say: Callable[[str], None]) -> Version | None:
     except WillbuyError as error:
         say(f"The candidate is not compared with the current model. {error}")
         return None
-
-
-def _held_out_since(dataset: Dataset, current: Version | None) -> int:
-    """Hold out the latest visits; fewer, if that makes a fair test of the current model."""
-    since = dataset.time_of(1 - HELD_OUT)
-    unseen = max(since, current.manifest.trained[1]) if current else since
-    return unseen if dataset.visits.between(unseen).buyers >= FEWEST_TO_COMPARE else since
 
 
 def _final(recipe: Recipe, kept: Version | None, trial: Trial, all_: Dataset, run: Run) -> Model:

@@ -71,12 +71,14 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     live: Annotated[bool, _means("Publish scores of open sessions.")] = True
 
     window: Annotated[str, _means("How much of the newest history models train on.")] = "365d"
+    late_buys: Annotated[str, _means("How long a stream's visits wait for late buys.")] = "24h"
     keep_versions: Annotated[int, _means("How many model versions are kept.", ge=2)] = 10
 
     def __post_init__(self) -> None:
         if not SECOND <= self.timeout_ms <= DAY:
             raise WillbuyError(f"The timeout is {self.timeout}; it must be from 1s to 24h.")
         parse_duration(self.window)
+        parse_duration(self.late_buys)
         try:
             "text".encode(self.encoding)
         except (LookupError, ValueError):

@@ -129,6 +129,13 @@ class Registry:
             self._point(Pointer(current=name, earlier=tuple(earlier)))
         return name
 
+    def promote_unless_moved(self, name: str, seen: Pointer) -> bool:
+        """Promote, unless somebody has chosen a version since the pointer was `seen`."""
+        with self._lock:
+            if is_same := self.pointer() == seen:
+                self.promote(name)
+        return is_same
+
     def rollback(self) -> str:
         """Return to the version that served before the current one."""
         with self._lock:

@@ -1,20 +1,31 @@
-"""How the last round of retraining went, for those who watch the retrainer."""
+"""Rounds of retraining: one at a time, and how the last one went."""
 
+import contextlib
 import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
+from filelock import FileLock, Timeout
+
+from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.settings import Settings
 from willbuy.storage import home
 
 Outcome = Literal["promoted", "refused", "skipped", "failed"]
 
 
+class Result(NamedTuple):
+    outcome: Outcome
+    why: str
+    version: str | None = None  # the one that it published
+
+
 class Round(home.Document):
     at: int  # when it ended
     outcome: Outcome
     why: str
-    version: str | None = None  # the one that it published
+    version: str | None = None
     failures: int = 0  # failed rounds in a row, this one included
     every: int | None = None  # the retrainer's period; None after a one-off retrain
 
@@ -23,19 +34,25 @@ def last_round(settings: Settings) -> Round | None:
     return home.read(_path(settings), Round)
 
 
-def record_round(
-    settings: Settings,
-    outcome: Outcome,
-    why: str,
-    version: str | None = None,
-    every: int | None = None,
-) -> Round:
-    failures = 0
-    if outcome == "failed":
-        failures = 1 + (before.failures if (before := last_round(settings)) else 0)
-    latest = Round(int(time.time() * 1000), outcome, why, version, failures, every)
-    home.write(_path(settings), latest)
-    return latest
+def record_round(settings: Settings, result: Result, every: int | None = None) -> None:
+    failures = int(result.outcome == "failed")
+    with contextlib.suppress(WillbuyError):  # A damaged record is simply replaced.
+        if failures and (before := last_round(settings)):
+            failures += before.failures
+    home.write(_path(settings), Round(int(time.time() * 1000), *result, failures, every))
+
+
+@contextlib.contextmanager
+def own_turn(settings: Settings, say: Callable[[str], None]) -> Iterator[None]:
+    """Wait until no other retrain runs in this home."""
+    lock = FileLock(settings.home_path / "retrain.lock")
+    try:
+        held = lock.acquire(blocking=False)
+    except Timeout:
+        say(f"Another retrain is running in {settings.home_path}. This one waits for it to end.")
+        held = lock.acquire()
+    with held:
+        yield
 
 
 def _path(settings: Settings) -> Path:

@@ -36,13 +36,6 @@ class Verdict(msgspec.Struct, frozen=True):
     why: str
 
 
-def sanity_check(trial: Trial) -> Verdict:
-    """Pass a candidate that ranks held-out visits better than chance."""
-    auc = trial.candidate.auc()
-    side = "above" if auc > 0.5 else "no better than"
-    return Verdict(auc > 0.5, f"Its held-out AUC of {auc:.3f} is {side} chance.")
-
-
 class HeldOut(msgspec.Struct, frozen=True):
     """The figures of a trial. They are the candidate's, from before its refit."""
 
@@ -77,6 +70,7 @@ class Notes(msgspec.Struct, frozen=True):
     held_out: HeldOut
     rule: Rule
     importances: list[tuple[str, float]]
+    holes: list[tuple[int, int]] = []  # periods that were left out for lack of buys
 
     def summary(self) -> str:
         """Say in a few lines what was trained, and how it did."""

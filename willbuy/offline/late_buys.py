@@ -1,0 +1,28 @@
+"""Tell up to when the history's labels are final."""
+
+from willbuy.engine.labels import LATEST_BUY
+from willbuy.schemas.times import DAWN, parse_duration
+from willbuy.storage.checkpoints import Saved
+from willbuy.storage.history import History
+
+_MOST_WAITING = 0.25
+"""A young shop needs a model today, so it waits no longer than this share of its history's age."""
+
+
+def settled_until(history: History, now: int) -> int:
+    """Give the last click before which no visit can still get a buy. `now` is the wall clock.
+
+    A file is complete. A stream's visits wait.
+    """
+    past = history.past()
+    ends = [(part.chunks[-1].until, part.stream) for part in past.parts if part.chunks]
+    stream = max(ends, default=(DAWN, ""))[1]
+    if not (cursor := history.cursor(stream)):
+        return past.until
+    clock = Saved(cursor, "The history's cursor").head.clock
+    # Event time stands still once the stream has run dry, as after a replay. Real time does not.
+    time = max(clock.time, now) if clock.time > clock.newest + clock.timeout else clock.time
+    longest = min(parse_duration(history.settings.late_buys), LATEST_BUY)
+    wait = min(longest, int(_MOST_WAITING * (time - past.since)))
+    files = (end for end, source in ends if not source)
+    return min(past.until, max([time - wait, *files]))

@@ -1,0 +1,52 @@
+"""A version's report: one page of HTML that needs nothing else."""
+
+from collections import Counter
+
+import jinja2
+
+from willbuy.engine.decision import Thresholds
+from willbuy.offline.report.plots import calibration_plot, lift_plot
+from willbuy.offline.training.trial import Notes
+from willbuy.schemas.times import format_duration, format_instant
+from willbuy.storage.past import Past
+
+FILE = "report.html"
+
+
+def render(notes: Notes, trained: tuple[int, int], past: Past) -> bytes:
+    held, sources = notes.held_out, Counter[str]()
+    for part in past.parts:
+        sources[part.source] += part.visits
+    contenders = [
+        ("own", "This model", held.candidate),
+        ("current", f"Current model ({notes.previous})", held.current),
+        ("simple", "Simple rule", held.simple_rule),
+    ]
+    judged = [(style, name, quality) for style, name, quality in contenders if quality]
+    pages = jinja2.Environment(
+        loader=jinja2.PackageLoader(__name__, "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    pages.filters |= {"shown": format, "period": period_in_words}
+    page = pages.get_template(FILE).render(
+        notes=notes,
+        held=held,
+        own=held.candidate,
+        trained=trained,
+        timeout=format_duration(past.timeout),
+        sources=sources,
+        judged=judged,
+        lift=lift_plot({style: quality for style, _, quality in judged}),
+        calibration=calibration_plot(
+            {style: each for style, _, each in judged if style != "simple"}
+        ),
+        has_table=isinstance(notes.rule, Thresholds),
+    )
+    return page.encode(errors="replace")  # A file's name need not be valid text.
+
+
+def period_in_words(period: tuple[int, int]) -> str:
+    return " to ".join(format_instant(each)[:16].replace("T", " ") for each in period)
