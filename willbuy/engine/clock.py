@@ -16,7 +16,8 @@ class Read(msgspec.Struct, array_like=True, gc=False):
     start: int
     stop: int
     events: int = 0
-    newest: int = DAWN  # the latest event time, but no later than the event was sent
+    newest: int = DAWN  # the latest event's time,
+    reached: int = DAWN  # and the same, but with no event later than it was sent
     sent: int = DAWN  # when the latest record was sent, by the wall clock
     mark: int | None = None  # the time of a replay's last mark,
     replaying: bool = False  # and whether that replay goes on
@@ -39,6 +40,7 @@ class Clock(msgspec.Struct):
     sources: list[Source]
     time: int = DAWN
     newest: int = DAWN
+    reached: int = DAWN
     sent: int = DAWN
 
     def copy(self) -> "Clock":
@@ -66,17 +68,18 @@ class Clock(msgspec.Struct):
     def _take(self, source: Source, read: Read) -> None:
         source.offset = read.stop
         self.newest, self.sent = max(self.newest, read.newest), max(self.sent, read.sent)
+        self.reached = max(self.reached, read.reached)
         if read.mark is not None:
             source.time, source.replaying = max(source.time, read.mark), read.replaying
-        if not source.replaying and read.newest > source.time:
-            source.time, source.pledge = read.newest, DAWN
+        if not source.replaying and read.reached > source.time:
+            source.time, source.pledge = read.reached, DAWN
 
     def _idle(self, source: Source, now: int) -> None:
         # An idle partition follows the others one tick behind. That is the grace for a producer
         # that reaches one partition before another.
         source.time = max(source.time, source.pledge)
         if self.newest > DAWN:
-            source.pledge = min(self.newest + max(now - self.sent, 0), self._limit)
+            source.pledge = min(self.reached + max(now - self.sent, 0), self._limit)
 
 
 def is_late(rows: Array, time: int, timeout: int) -> Array:

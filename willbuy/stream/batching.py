@@ -130,7 +130,11 @@ class _Consumer(driver.Consumer):
             await self.can_resume_flow.wait()
         seeks = await self.app.guide.seeks()  # type: ignore[attr-defined]
         generation = self.app.consumer_generation_id
-        fetched = await self._thread.call_thread(self._thread.fetch, seeks)
+        try:
+            fetched = await self._thread.call_thread(self._thread.fetch, seeks)
+        except Exception as error:  # Faust would log it, and stop reading in silence.
+            await self.app.crash(error)
+            await asyncio.Future()
         for topic in dict.fromkeys(each.partition.topic for each in fetched):
             batch: Any = [each for each in fetched if each.partition.topic == topic]
             tp = TP(*batch[0].partition)
@@ -191,7 +195,7 @@ class App(faust.App):
     async def leave(self) -> None:
         """Leave the group. Faust's own stop takes seconds, and has nothing of ours to save."""
         thread = self.consumer._thread  # type: ignore[attr-defined]
-        if thread._consumer:
+        if thread._consumer and not thread.thread_loop.is_closed():
             stopping = asyncio.run_coroutine_threadsafe(thread._consumer.stop(), thread.thread_loop)
             await asyncio.wrap_future(stopping)
 

@@ -36,7 +36,7 @@ class _Reading:
 
     source: int
     offset: int  # all before it is in the session log
-    newest: int = DAWN
+    reached: int = DAWN
     has_news: bool = False  # since the last tick
     lag: int = 0
 
@@ -132,8 +132,8 @@ class Intake:
         for fetched, read in zip(batch, reads, strict=True):
             reading = readings[fetched.partition]
             reading.offset, reading.lag = read.stop, fetched.lag
-            reading.has_news |= read.newest > reading.newest
-            reading.newest = max(reading.newest, read.newest)
+            reading.has_news |= read.reached > reading.reached
+            reading.reached = max(reading.reached, read.reached)
 
     def _decode(
         self, batch: list[Fetched], topic: Literal["clicks", "buys"], reads: list[Read]
@@ -160,7 +160,8 @@ class Intake:
         for read, start, stop in zip(reads, edges, edges[1:], strict=False):
             if stop > start:
                 read.events = stop - start
-                read.newest, read.sent = int(times[start:stop].max()), int(sent[start:stop].max())
+                read.newest = int(events.rows["ts"][start:stop].max())
+                read.reached, read.sent = int(times[start:stop].max()), int(sent[start:stop].max())
         block = Block(reads, events, _column(records, "offset")[places])
         return block, [rejects.of_record(records[place], *why) for place, *why in refused]
 

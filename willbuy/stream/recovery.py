@@ -32,15 +32,18 @@ def recover(charter: Charter, serving: Serving, store: Store, bounds: tuple[int,
         return Saved(home.read_framed(snapshot), snapshot) if snapshot.exists() else None
 
     found = []
-    for source in (store.saved, from_home):
-        saved = _unless_damaged(source, store if source == store.saved else None)
+    for name, source, holder in (
+        ("RocksDB", store.saved, store),
+        ("the snapshot", from_home, None),
+    ):
+        saved = _unless_damaged(source, holder)
         if saved and (saved.head.stream, saved.head.basis) == (charter.id, serving.basis):
-            found.append((saved, store if source == store.saved else None))
-    for saved, holder in sorted(found, key=lambda each: -each[0].head.offset):
-        if start <= saved.head.offset <= end:
-            load = functools.partial(_restored, charter, serving, saved)
-            if replica := _unless_damaged(load, holder):
-                return replica
+            found.append((name, saved, holder))
+    for name, saved, holder in sorted(found, key=lambda each: -each[1].head.offset):
+        load = functools.partial(_restored, charter, serving, saved)
+        if start <= saved.head.offset <= end and (replica := _unless_damaged(load, holder)):
+            log.info("Going on from %s, at block %d.", name, saved.head.offset)
+            return replica
     timeline = archived(charter, serving.history)
     if not start <= timeline.offset <= end:
         raise WillbuyError(

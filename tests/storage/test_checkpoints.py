@@ -1,0 +1,39 @@
+import pytest
+from rocksdict import Options, Rdict
+
+from willbuy.engine.clock import Clock
+from willbuy.engine.journal import Change
+from willbuy.schemas.errors import WillbuyError
+from willbuy.schemas.settings import Settings
+from willbuy.storage.checkpoints import Checkpoint, Head, Saved, Store
+from willbuy.storage.home import read_framed
+
+
+def checkpoint(offset, sessions, counts):
+    return Checkpoint(Head(stream="s", offset=offset, clock=Clock(1, [])), (sessions, counts))
+
+
+def contents(saved):
+    return saved.head.offset, list(saved.journal(0)), list(saved.journal(1))
+
+
+def test_journals_grow_or_start_anew_and_what_is_replaced_leaves_rocksdb(tmp_path):
+    store = Store(settings := Settings(home=str(tmp_path)))
+    store.write(checkpoint(1, Change(True, [b"a", b"b"]), Change(True, [b"x"])))
+    store.write(checkpoint(2, Change(True, [b"c"]), Change(False, [b"y"])))
+    store.snapshot(snapshot := tmp_path / "snapshot")
+    store.close()
+    with Rdict(str(store.folder / "rocksdb"), Options(raw_mode=True)) as database:
+        assert len(list(database.keys())) == 4
+    expected = (2, [b"c"], [b"x", b"y"])
+    assert contents(Store(settings).saved()) == expected
+    assert contents(Saved(read_framed(snapshot), snapshot)) == expected
+
+    snapshot.write_bytes(snapshot.read_bytes()[:-1] + b"z")
+    with pytest.raises(WillbuyError, match="damaged"):
+        contents(Saved(read_framed(snapshot), snapshot))
+
+
+def test_workers_on_one_machine_get_a_folder_each(tmp_path):
+    stores = [Store(Settings(state=str(tmp_path))) for _ in range(2)]
+    assert [store.folder.name for store in stores] == ["worker-1", "worker-2"]

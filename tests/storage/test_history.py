@@ -1,0 +1,102 @@
+import msgspec
+import pytest
+from hypothesis import given
+from hypothesis import settings as hypothesis_settings
+
+from tests.shops import START, Event, events_of, logs, rows_of, slow_visits, visits_of
+from willbuy.engine.sessions import Sessions, finish_all
+from willbuy.schemas.errors import WillbuyError
+from willbuy.schemas.events import BUY
+from willbuy.schemas.settings import Settings
+from willbuy.schemas.times import DAY, FOREVER, HOUR
+from willbuy.storage.history import History
+
+DAYS = [Event(str(day), START + day * DAY) for day in range(6)]
+
+
+@pytest.fixture
+def home(tmp_path):
+    return Settings(home=str(tmp_path))
+
+
+def finished(rows, labelled=True):
+    events = events_of(sorted(rows, key=lambda row: row.ts), labelled)
+    return finish_all([events], Sessions(HOUR))
+
+
+def add(home, rows, source="log", until=FOREVER, labelled=True):
+    with History(home) as history:
+        part = history.add(finished(rows, labelled), source, until)
+        history.commit()
+    return part
+
+
+def held(home):
+    return [visit for visits in History(home).past().visits() for visit in visits_of(visits)]
+
+
+@hypothesis_settings(max_examples=25)
+@given(rows=logs())
+def test_a_log_added_again_or_in_part_before_is_held_once(tmp_path_factory, rows):
+    home = Settings(home=str(tmp_path_factory.mktemp("home")))
+    add(home, rows, until=START + 5 * HOUR)
+    add(home, rows)
+    assert add(home, rows) is None
+    visits, loose = slow_visits(rows)
+    assert sorted(held(home)) == sorted(visits)
+    assert sorted(rows_of(History(home).past().loose_buys())) == sorted(loose)
+
+
+def test_parts_are_read_as_one_sequence_in_end_order(home):
+    add(home, DAYS[::2])
+    add(home, DAYS[1::2])
+    assert [visit.session for visit in held(home)] == list("012345")
+
+
+def test_a_later_export_keeps_the_buys_that_an_earlier_one_cut_off(home):
+    buy = Event("0", START + 5, kind=BUY)
+    add(home, DAYS[:1])
+    assert add(home, [DAYS[0], buy]).visits == 0
+    assert rows_of(History(home).past().loose_buys()) == [buy]
+
+
+def test_unlabelled_visits_are_not_added(home):
+    assert add(home, DAYS, labelled=False) is None
+
+
+def test_without_a_commit_nothing_changes(home):
+    add(home, DAYS[:1])
+    before = {path: path.read_bytes() for path in History(home).folder.iterdir()}
+    with History(home) as history:
+        history.add(finished(DAYS), "log")
+        assert len(history.past()) == len(DAYS)
+    assert {path: path.read_bytes() for path in History(home).folder.iterdir()} == before
+
+
+def test_a_file_or_a_period_can_be_dropped(home, willbuy):
+    add(home, DAYS[:4], "right.csv")
+    add(home, DAYS[4:], "wrong.csv")
+
+    def run(*arguments, **options):
+        return willbuy("history", *arguments, home=home.home, **options)
+
+    assert "Dropped 2 visits" in run("drop", "wrong.csv").stdout
+    assert "Dropped 2 visits" in run("drop", "--from", "2014-05-14", "--until", "2014-05-16").stdout
+    assert [visit.session for visit in held(home)] == ["0", "3"]
+    listing = run("list").stdout
+    assert "right.csv" in listing and "wrong.csv" not in listing
+    assert "No part is named other" in run("drop", "other", code=1).stderr
+    assert "Name a part" in run("drop", code=1).stderr
+
+
+def test_another_timeout_a_damaged_file_and_a_newer_format_are_refused(home):
+    part = add(home, DAYS)
+    with pytest.raises(WillbuyError, match="made with --timeout 1h --carts"):
+        held(msgspec.structs.replace(home, timeout="30m"))
+    folder = History(home).folder
+    (folder / part.chunks[0].file).write_bytes(b"not Parquet")
+    with pytest.raises(WillbuyError, match="cannot be read"):
+        held(home)
+    (folder / "index.json").write_text('{"format": 2}')
+    with pytest.raises(WillbuyError, match="newer willbuy"):
+        held(home)

@@ -1,0 +1,46 @@
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from willbuy.offline.generate import generate
+from willbuy.offline.retrain import retrain
+from willbuy.schemas.settings import Settings
+from willbuy.schemas.times import DAY, format_instant
+from willbuy.storage.logs import read_log
+from willbuy.storage.registry import Registry
+
+
+@dataclass(frozen=True)
+class Trained:
+    """A generated shop. v1 serves, and knows it up to `split`; v2 knows three days more."""
+
+    data: Path
+    home: Path
+    split: int
+
+    @property
+    def since(self):
+        return format_instant(self.split)
+
+    def copy_to(self, settings):
+        shutil.copytree(self.home, settings.home_path, dirs_exist_ok=True)
+        return self
+
+
+@pytest.fixture(scope="session")
+def trained_shop(tmp_path_factory):
+    data, home = tmp_path_factory.mktemp("shop"), tmp_path_factory.mktemp("trained")
+    generate(data, 12_000, seed=1)
+    settings = Settings(home=str(home))
+    split = read_log([data], settings).first + 5 * DAY
+    for until in (split, split + 3 * DAY):
+        retrain(settings, [data], until=until)
+    Registry(settings).promote("v1")
+    return Trained(data, home, split)
+
+
+@pytest.fixture
+def trained(trained_shop, settings):
+    return trained_shop.copy_to(settings)

@@ -1,0 +1,78 @@
+"""What a stream has published and counted, and what `predict` says that it should have."""
+
+import asyncio
+import json
+
+import msgspec
+import numpy as np
+from aiokafka import TopicPartition
+
+from tests.commands import until
+from willbuy.engine.counts import Counts
+from willbuy.engine.sessions import Sessions, finish_all
+from willbuy.offline.predict import predict
+from willbuy.schemas.times import DAWN
+from willbuy.storage.checkpoints import Store
+from willbuy.storage.logs import read_log
+from willbuy.storage.registry import Registry
+from willbuy.stream.kafka import admin, consumer, read_until
+from willbuy.stream.topics import partition_counts
+
+
+def published(settings, name="predictions"):
+    """Give every message of a topic, repeats included."""
+
+    async def read():
+        topic = settings.topic(name)
+        async with admin(settings) as client, consumer(settings, fetch_max_wait_ms=20) as reader:
+            count = (await partition_counts(client)).get(topic, 0)
+            if not (partitions := [TopicPartition(topic, number) for number in range(count)]):
+                return []
+            reader.assign(partitions)
+            batches = read_until(reader, await reader.end_offsets(partitions))
+            return [json.loads(record.value) async for batch in batches for record in batch]
+
+    return asyncio.run(read())
+
+
+def await_messages(settings, count, name="predictions", seconds=90):
+    """Wait for so many messages, not counting repeated predictions."""
+
+    def enough():
+        messages = published(settings, name)
+        distinct = {each.get("id", number) for number, each in enumerate(messages)}
+        return messages if len(distinct) >= count else None
+
+    return until(enough, seconds)
+
+
+def predicted(settings, data, model=None, since=DAWN):
+    version, log = Registry(settings).load(model), read_log([data], settings)
+    batches = predict(settings, version, log.chunks(), since)
+    return {each.id: msgspec.to_builtins(each) for batch in batches for each in batch}
+
+
+def assert_equal_to_batch(settings, data, since=DAWN):
+    """Wait for every visit's prediction, and compare each with its own model's. Give them all."""
+    expected = {"v1": predicted(settings, data, "v1", since)}
+    messages = await_messages(settings, len(expected["v1"]))
+    assert {each["id"] for each in messages} == expected["v1"].keys()
+    for model in {each["model"] for each in messages} - {"v1"}:
+        expected[model] = predicted(settings, data, model, since)
+    different = [each for each in messages if each != expected[each["model"]][each["id"]]]
+    assert not different, f"{len(different)} of {len(messages)} differ from predict's"
+    return messages
+
+
+def assert_counts_equal_batch(settings, data):
+    """Compare the counts in the first free state folder with those of the whole log."""
+    expected, stored, store = Counts(), Counts(), Store(settings)
+    for step in finish_all(read_log([data], settings).chunks(), Sessions(settings.timeout_ms)):
+        expected.add(step.visits)
+    saved = store.saved()
+    list(saved.journal(0))
+    stored.restore(saved.journal(1))
+    store.close()
+    for tables in zip(expected._tables, stored._tables, strict=True):
+        ours, theirs = (np.sort(table[table["key"] != 0], order="key") for table in tables)
+        assert ours.tobytes() == theirs.tobytes(), "the counts differ"

@@ -1,0 +1,52 @@
+"""Python runs this in a process that has this folder on its path. It plants the named fault."""
+
+import itertools
+import os
+import signal
+
+from willbuy.storage import checkpoints
+from willbuy.stream.outbox import Outbox
+from willbuy.stream.replica import Replica
+
+name, _, number = os.environ["WILLBUY_TEST_SABOTAGE"].partition(":")
+
+
+def die_at(owner, attribute, after=False):
+    """Kill the process before or after the numbered call."""
+    real, calls = getattr(owner, attribute), itertools.count()
+
+    def die():
+        if next(calls) == int(number):
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    def before_call(*arguments):
+        die()
+        return real(*arguments)
+
+    async def after_call(*arguments):
+        result = await real(*arguments)
+        die()
+        return result
+
+    setattr(owner, attribute, after_call if after else before_call)
+
+
+if name == "checkpoint":  # Between its writes, or its deletes.
+    die_at(checkpoints, "_key")
+elif name == "swap":
+    die_at(Replica, "swap")
+elif name == "append":
+    die_at(Outbox, "append", after=True)
+elif name == "publish":
+    die_at(Outbox, "publish", after=True)
+elif name == "no-offsets":  # Keep the state without its offsets, as stock Faust does.
+    real_checkpoint = Replica.checkpoint
+
+    def without_offsets(replica):
+        checkpoint = real_checkpoint(replica)
+        head = checkpoint.head
+        head.offset, head.clock = 0, replica.charter.clock()
+        head.counted = head.clock.time
+        return checkpoint
+
+    Replica.checkpoint = without_offsets
