@@ -160,9 +160,8 @@ class Cluster:
 
     @fault
     def damage_state(self):
-        files = [
-            path for path in self._state(number := self._stopped()).rglob("*") if path.is_file()
-        ]
+        number = self._stopped()
+        files = [path for path in self._state(number).rglob("*") if path.is_file()]
         for path in self.random.sample(sorted(files), len(files) // 2):
             data = path.read_bytes()
             at = self.random.randrange(len(data) + 1)
