@@ -41,7 +41,7 @@ def status(
             "No worker is running, and none has run on this stream. Start one with "
             "`willbuy worker`, or check --brokers and --topic-prefix."
         )
-    if not settings.home_path.is_dir() or charter.home != home_id(settings):
+    if not settings.home_path.is_dir() or charter.home_id != home_id(settings):
         raise WillbuyError(
             f"This stream's workers have another home than {settings.home_path}. Set WILLBUY_HOME "
             "to the folder that they share."

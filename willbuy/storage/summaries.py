@@ -47,6 +47,7 @@ class Summary(home.Document, kw_only=True):
     at: int = 0
     stopped: bool = False
     unready_seconds: int | None  # None once it is ready
+    stalled_seconds: int
     model: str | None
     model_created: int | None
     refusal: str | None

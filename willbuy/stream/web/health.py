@@ -26,10 +26,13 @@ def problems(summaries: list[Summary], latest: Round | None, patience: int, now:
     if not (alive := running(summaries, now)):
         return ["No worker is running. Start one with `willbuy worker`.", *_retrainer(latest, now)]
     refusals = dict.fromkeys(filter(None, (each.refusal for each in alive)))
+    seconds = patience / 2 / SECOND  # before the worker gives up and exits
+    stalled = [each.name for each in alive if each.stalled_seconds >= seconds]
     return [
+        *(f"Worker {name} makes no progress. Check Kafka, and its log." for name in stalled),
         *_rejects(alive, now),
         *_buys(alive),
-        *_partitions(alive, patience / 2 / SECOND),  # before the worker gives up and exits
+        *_partitions(alive, seconds),
         *_retrainer(latest, now),
         *(f"The promoted model is not served. {why}" for why in refusals),
     ]

@@ -79,6 +79,8 @@ class Reporter:
             name=self._name,
             url=self._url,
             unready_seconds=None if worker.follower.is_ready else self._unready_seconds,
+            # An idle worker's flickers between 0 and 1, which is no news.
+            stalled_seconds=worker.stalled_seconds if worker.stalled_seconds > 1 else 0,
             model=version.name if version else None,
             model_created=version.manifest.created if version else None,
             refusal=activity.refusal,

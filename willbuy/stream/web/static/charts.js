@@ -1,6 +1,6 @@
 // Elements and line charts. Strings only ever become text nodes, so an id cannot become markup.
 
-const HEIGHT = 150, LEFT = 40, TOP = 16, BOTTOM = 18;
+const LEFT = 40, TOP = 14;
 
 export function element(tag, className, ...children) {
   const made = document.createElement(tag);
@@ -17,21 +17,22 @@ function shape(tag, attributes, ...children) {
 }
 
 // Round values that enclose zero and all of `values`.
-function ticks(values, least) {
+function ticks(values, least, steps) {
   const low = Math.min(0, ...values), high = Math.max(least, ...values);
-  const rough = (high - low) / 4, power = 10 ** Math.floor(Math.log10(rough));
+  const rough = (high - low) / steps, power = 10 ** Math.floor(Math.log10(rough));
   const step = power * [1, 2, 5, 10].find((each) => each * power >= rough);
   const first = Math.floor(low / step), last = Math.ceil(high / step);
   return Array.from({ length: last - first + 1 }, (_, at) => (first + at) * step);
 }
 
 // `lines` maps up to two names to a value for each of `times`. `marks` are [time, label] pairs.
-export function chart(width, { times, lines, marks = [], least, value, time }) {
-  const levels = ticks(Object.values(lines).flat(), least), floor = HEIGHT - BOTTOM;
+export function chart(width, options) {
+  const { times, lines, least, value, time, marks = [], height = 172, steps = 5 } = options;
+  const levels = ticks(Object.values(lines).flat(), least, steps), floor = height - (time ? 22 : 6);
   const x = (at) => LEFT + ((width - LEFT) * (at - times[0])) / (times.at(-1) - times[0] || 1);
   const y = (at) => floor - ((floor - TOP) * (at - levels[0])) / (levels.at(-1) - levels[0]);
   const label = (text, x, y, anchor) => shape("text", { x, y, "text-anchor": anchor }, text);
-  const svg = shape("svg", { role: "img", "aria-label": Object.keys(lines).join(" and ") });
+  const svg = shape("svg", { height, role: "img", "aria-label": Object.keys(lines).join(" and ") });
   const legend = element("div", "legend");
 
   for (const level of levels) {
@@ -40,10 +41,12 @@ export function chart(width, { times, lines, marks = [], least, value, time }) {
       label(value(level), LEFT - 6, y(level) + 4, "end"),
     );
   }
-  svg.append(
-    label(time(times[0]), LEFT, HEIGHT - 2, "start"),
-    label(time(times.at(-1)), width, HEIGHT - 2, "end"),
-  );
+  if (time) {
+    svg.append(
+      label(time(times[0]), LEFT, height - 2, "start"),
+      label(time(times.at(-1)), width, height - 2, "end"),
+    );
+  }
   let labelled = Infinity;
   for (const [at, name] of marks.toReversed()) {
     svg.append(shape("line", { class: "swap", x1: x(at), x2: x(at), y1: TOP - 2, y2: floor }));

@@ -55,11 +55,16 @@ function showCharts(seen) {
   const column = (rows, name) => rows.map((row) => row[name]);
   const busyFrom = seen.moments.findIndex((moment) => moment.events || moment.lag);
   const moments = seen.moments.slice(Math.min(Math.max(busyFrom - 2, 0), seen.moments.length - 30));
+  const small = { times: column(moments, "at"), least: 4, value: short, steps: 2 };
   draw("traffic", {
-    times: column(moments, "at"),
-    lines: { "events a second": column(moments, "events"), lag: column(moments, "lag") },
-    least: 4,
-    value: short,
+    ...small,
+    lines: { "events a second": column(moments, "events") },
+    height: 70,
+  });
+  draw("lags", {
+    ...small,
+    lines: { "records waiting": column(moments, "lag") },
+    height: 86,
     time: (at) => new Date(at).toISOString().slice(11, 19),
   });
 
@@ -97,7 +102,7 @@ function showSessions(seen) {
   put("likeliest", table(["Session", "Chance", "Clicks", "Why"], open, seen.model ? none : NO_MODEL));
 
   const left = seen.left.map((visit) => [
-    element("div", "", id(visit.session), element("div", "quiet", instant(visit.ended_at))),
+    element("div", "", id(visit.session), element("time", "quiet", instant(visit.ended_at))),
     chance(visit.probability),
     whole(visit.clicks),
     items(visit.items),
@@ -121,7 +126,8 @@ function showUpkeep({ at, rejects, workers, round }) {
   put("workers", table(["Worker", "Partitions", "Model"], rows, "None has reported yet."));
   if (!round) return put("round", note("No round has run."));
   const outcome = element("b", round.outcome === "failed" ? "bad" : "", round.outcome);
-  put("round", element("p", "", round.version ?? "", " ", outcome, ` ${ago(at - round.at)}`), note(round.why));
+  const when = element("p", "", round.version ?? "", " ", outcome, ` ${ago(at - round.at)}`);
+  put("round", when, note(round.why));
 }
 
 function showState(state, problems) {
