@@ -109,6 +109,14 @@ def test_clicks_alone_are_unlabelled_and_a_period_takes_whole_visits(settings, s
     assert all(b'"labelled":false' in each.value for each in records if each.key != MARK_KEY)
 
 
+def test_a_slow_replay_does_not_wait_through_what_came_before_its_period(settings, tmp_path):
+    clicks = tmp_path / "clicks.dat"
+    times = [APRIL + minutes * MINUTE for minutes in (0, 50, 100)]
+    clicks.write_text("".join(f"7,{format_instant(ts)},42,0\n" for ts in times))
+    work = replay(settings, read_log([clicks], settings), speed=1, start=times[-1])
+    assert asyncio.run(asyncio.wait_for(work, 120)).sent == 3
+
+
 def test_a_replay_cut_off_at_any_commit_resumes_exactly(settings, shop, monkeypatch):
     monkeypatch.setattr(replaying, "_COMMIT_SECONDS", -1)
     starts = []

@@ -80,7 +80,8 @@ def replay(
         if not _run_unless_stopped(work):
             raise WillbuyError("The replay was interrupted. The same command resumes it.")
     assert latest
-    typer.echo(f"Replayed {latest.total:,} events, up to {format_instant(latest.time)}.")
+    reached = format_instant(latest.time)
+    typer.echo(f"Replayed {latest.total:,} events. The stream's time is {reached}.")
 
 
 @commands.command()

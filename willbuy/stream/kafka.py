@@ -5,7 +5,7 @@ import logging
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from aiokafka import (
@@ -28,9 +28,6 @@ from aiokafka.protocol.metadata import MetadataRequest
 from willbuy.engine.kernel import Array, kernel
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.settings import Settings
-
-if TYPE_CHECKING:
-    from faust.auth import Credentials
 
 _Step = Callable[[], Awaitable[None]]
 
@@ -61,21 +58,6 @@ def connection(settings: Settings) -> dict[str, Any]:
         options["sasl_plain_username"] = settings.sasl_username
         options["sasl_plain_password"] = settings.sasl_password
     return options
-
-
-def faust_credentials(settings: Settings) -> "Credentials | None":
-    """Give the same connection as `faust.App`'s `broker_credentials`."""
-    from faust.auth import SASLCredentials, SSLCredentials
-
-    context = connection(settings).get("ssl_context")
-    if settings.security_protocol.startswith("SASL"):
-        return SASLCredentials(
-            username=settings.sasl_username,
-            password=settings.sasl_password,
-            mechanism=settings.sasl_mechanism,
-            ssl_context=context,
-        )
-    return SSLCredentials(context) if context else None
 
 
 def _tls(settings: Settings) -> ssl.SSLContext:

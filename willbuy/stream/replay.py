@@ -68,7 +68,7 @@ async def replay(
         on_progress(Progress(mark.sent, end.sent, mark.time))
         parcels = (
             _Parcel(_records(frame, after, settings, topics), after, urgent)
-            for frame, after, urgent in _slices(map(keep, log.frames()), mark, end, speed)
+            for frame, after, urgent in _slices(map(keep, log.frames()), mark, end, speed, start)
         )
         try:
             await _send(
@@ -97,16 +97,17 @@ def _survey(frames: Iterable[pl.DataFrame], settings: Settings) -> tuple[Mark, M
 
 
 def _slices(
-    frames: Iterable[pl.DataFrame], opening: Mark, end: Mark, speed: float
+    frames: Iterable[pl.DataFrame], opening: Mark, end: Mark, speed: float, start: int
 ) -> Iterator[tuple[pl.DataFrame, Mark, bool]]:
     """Give events as they fall due, each lot with the mark after it and whether to commit there."""
     yield _NOTHING, opening, True
     sent, skip, began = opening.sent, opening.sent, time.monotonic()
+    origin = max(opening.time, start)  # Visits under way at `start` are caught up with at once.
     for frame in frames:
         frame, skip = frame[skip:], max(skip - len(frame), 0)
         while len(frame):
             elapsed = time.monotonic() - began + 1e-9
-            now = opening.time + int(min(elapsed * speed * SECOND, FOREVER))
+            now = origin + int(min(elapsed * speed * SECOND, FOREVER))
             times = frame["ts"][: SLICE + 1].to_numpy()
             size = int(np.searchsorted(times[:SLICE], now, "right"))
             sent += size
