@@ -117,6 +117,13 @@ def test_a_bad_record_is_rejected_with_its_cause_and_the_rest_go_on(bad, cause):
     assert decoded.records.tolist() == [0, 2]
 
 
+def test_a_huge_id_is_not_copied_to_every_item_of_its_order():
+    order = CLICKED | {"session": "s" * 900_000, "user": [0] * 9000, "items": [1] * 1000}
+    cells = find_fields([value(order)], [0], Mapping.of(Settings())).cells()
+    assert cells.rows.estimated_size() < 2**20
+    assert len(decode(order).rejects) == 1
+
+
 def test_records_at_the_limits_are_taken():
     deep = CLICKED | {"note": json.loads("[" * 31 + "]" * 31)}
     assert not decode(deep, CLICKED | {"item": "é" * 256}, CLICKED | {"items": [1] * 1000}).rejects

@@ -271,6 +271,7 @@ def test_ids_with_thousands_separators_are_pointed_out(read):
         ("log.json", b'[{"session": 1}]', "one event a line"),
         ("log.csv.gz", gzip.compress(GOOD.encode() + b"x" * 10**7), "line 302 is longer"),
         ("log.dat", f"s,{T},i,purchase\n".encode(), "Name the columns in a header"),
+        ("log.csv", (GOOD + 'a","b\n' * 50_000).encode(), "quotes do not pair up from line 302"),
         ("notes.md", b"", "holds no log files"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -278,6 +279,20 @@ def test_ids_with_thousands_separators_are_pointed_out(read):
 def test_a_file_that_is_no_log_is_refused_with_the_cause(read, name, content, message):
     with pytest.raises(WillbuyError, match=message):
         read({name: content})
+
+
+def test_a_parquet_file_with_a_byte_changed_gives_events_or_a_message(tmp_path):
+    pl.read_csv(GOOD.encode()).write_parquet(
+        path := tmp_path / "log.parquet", compression="uncompressed"
+    )
+    content, refused = path.read_bytes(), 0
+    for at in range(4, 100):  # Some of these make polars panic.
+        path.write_bytes(content[:at] + b"\0" + content[at + 1 :])
+        try:
+            read_log([path], Settings())
+        except WillbuyError:
+            refused += 1
+    assert refused
 
 
 PIECES = [b",", b";", b'"', b"\n", b"\r", b" ", b"\0", b"\xff", b"{", b"}", b"[", b"1", b"item"]

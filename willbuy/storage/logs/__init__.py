@@ -70,9 +70,10 @@ def read_frame(frame: Any, settings: Settings) -> Log:
     reading = _Reading(settings, Report([]))
     try:
         table = table[wanted_columns(table.schema, reading.mapping)]
-    except WillbuyError as error:
+        cells = split_table(table, 0, reading.mapping)
+    except (WillbuyError, pl.exceptions.PolarsError) as error:
         raise WillbuyError(f"The data frame: {error}") from None
-    reading.add("the data frame", "row", [split_table(table, 0, reading.mapping)], CLICK)
+    reading.add("the data frame", "row", [cells], CLICK)
     return reading.finish("the data frame")
 
 

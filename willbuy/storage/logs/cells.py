@@ -65,16 +65,15 @@ def check(cells: Cells, mapping: Mapping, kind: int) -> Checked:
 
     rules = _rules(frozenset(rows.columns), mapping.date_order)
     broken = rows.select(wrong.alias(str(at)) for at, (wrong, _, _) in enumerate(rules))
-    faults = list(cells.faults)
+    first = {fault[0]: fault for fault in reversed(cells.faults)}
     for wrong, (_, cause, (role, detail)) in zip(broken, rules, strict=True):
         if wrong.any():
-            faults += [
-                (record, cause, detail.format(repr((text or "").removeprefix(WRONG_TYPE)[:40])))
-                for record, text in rows["record", role].filter(wrong).rows()
-            ]
-    faults = sorted({fault[0]: fault for fault in reversed(faults)}.values())
-    if faults:
-        rows = rows.filter(~pl.col("record").is_in([record for record, _, _ in faults]))
+            for record, text in rows["record", role].filter(wrong).iter_rows():
+                if record not in first:
+                    shown = repr((text or "").removeprefix(WRONG_TYPE)[:40])
+                    first[record] = record, cause, detail.replace("{}", shown)
+    if faults := sorted(first.values()):
+        rows = rows.filter(~pl.col("record").is_in(list(first)))
 
     given = {role: pl.col(role).fill_null("") for role in TEXTS if role in rows}
     given |= {role: pl.col(f"{role}_number").fill_null(0) for role in amounts}

@@ -143,7 +143,7 @@ def _split_quickly(text: str, line: int, layout: Layout) -> tuple[pl.DataFrame, 
 def _split_with_care(text: str, line: int, layout: Layout) -> tuple[pl.DataFrame, list[Fault]]:
     """Split rows that span lines, and lose only its own line to a stray quote."""
     lines, places = text.split("\n"), layout.places | {"spare": layout.width}
-    rows, faults, at = [], [], 0
+    rows, faults, at, read_twice = [], [], 0, 0
     while at < len(lines):
         start = at
         rest = (lines[each] + "\n" for each in range(start, len(lines)))
@@ -156,6 +156,8 @@ def _split_with_care(text: str, line: int, layout: Layout) -> tuple[pl.DataFrame
         except csv.Error as error:
             faults.append((line + at, "quotes", f"The row's quotes do not pair up: {error}."))
             at += 1
+            if (read_twice := read_twice + start + reader.line_num - at) > 20 * len(lines) + 10**4:
+                raise WillbuyError(f"quotes do not pair up from line {faults[0][0]} on.") from None
     schema = pl.Schema({"record": pl.Int64()} | dict.fromkeys(places, pl.String()))
     return pl.DataFrame(rows, schema, orient="row"), faults
 

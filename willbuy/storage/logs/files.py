@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import IO
 
 import polars as pl
+from polars.exceptions import PanicException, PolarsError
 
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.events import MAX_RECORD_BYTES
@@ -20,6 +21,7 @@ from willbuy.storage.logs.tables import split_lines, split_table, wanted_columns
 
 BLOCK = 2**22  # characters
 _TABLE_ROWS = 250_000
+_DAMAGE = (OSError, EOFError, UnicodeError, zlib.error, PolarsError, PanicException)
 _FOREIGN = {
     b"7z\xbc\xaf": "this is an archive. Unpack it, and give the folder.",
     b"PK\x03\x04": "this is a workbook or an archive. Save it as CSV, or unpack it.",
@@ -43,7 +45,7 @@ def split_file(path: Path, mapping: Mapping, encoding: str) -> Iterator[Cells]:
                 yield from _split_text(_blocks(text), mapping, kind_by_name(path))
     except WillbuyError as error:
         raise WillbuyError(f"{path}: {error}") from None
-    except (OSError, EOFError, UnicodeError, zlib.error, pl.exceptions.PolarsError) as error:
+    except _DAMAGE as error:
         reason = str(error).partition("\n")[0]
         raise WillbuyError(f"{path} cannot be read: {reason}. Check or export it again.") from None
 

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from willbuy.engine.kernel import Array
-from willbuy.schemas.events import MAX_NESTING, MAX_ORDER_ITEMS, MAX_RECORD_BYTES
+from willbuy.schemas.events import MAX_ID_BYTES, MAX_NESTING, MAX_ORDER_ITEMS, MAX_RECORD_BYTES
 from willbuy.schemas.mapping import LONGEST_NAME, Mapping, plain
 from willbuy.storage.logs.cells import NUMBERS, WRONG_TYPE, Cells, Fault
 
@@ -100,6 +100,11 @@ def _with_items(found: Found, arrays: list[Any], mapping: Mapping) -> Found:
             found.faults.append((int(found.records[at]), "too_many_items", detail))
             del items[1:]
         sizes[at], is_order[at] = len(items), True
+        for role, column in found.columns.items():  # What is copied to every item must be small.
+            if type(column[at]) in (dict, list):
+                column[at] = as_cell(column[at], role)
+            elif type(column[at]) is str:
+                column[at] = column[at][: MAX_ID_BYTES + 1]
     places = np.repeat(np.arange(len(arrays)), sizes).tolist()
     columns = {role: [column[at] for at in places] for role, column in found.columns.items()}
     rows = np.flatnonzero(np.repeat(is_order, sizes)).tolist()
