@@ -42,6 +42,6 @@ def test_the_suite_goes_red_when_checkpoints_lack_their_offsets(survive):
 
 
 @pytest.mark.soak
-@pytest.mark.parametrize(("seed", "partitions"), enumerate([4, 1, 12] * 2))
+@pytest.mark.parametrize(("seed", "partitions"), list(enumerate([4, 1, 12] * 2)))
 def test_soak(survive, seed, partitions):
     assert survive(random.Random(seed).sample(list(FAULTS), len(FAULTS)), partitions, seed)

@@ -14,9 +14,10 @@ def _flag(name: str) -> inspect.Parameter:
     kind, meta = get_args(Settings.__annotations__[name])
     choices = get_args(kind)
     default = getattr(Settings(), name)
+    shown = f"[default: {'on' if default is True else default}]" if default else ""
     option = typer.Option(
-        help=f"{meta.description} {', '.join(choices)}".strip(),
-        show_default=default is not False and str(default),
+        help=" ".join(filter(None, [meta.description, ", ".join(choices), shown])),
+        show_default=False,
         rich_help_panel="Settings (also WILLBUY_* and willbuy.toml)",
     )
     annotation = Annotated[(str if choices else kind) | None, option]  # type: ignore[valid-type]

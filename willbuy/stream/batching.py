@@ -197,7 +197,7 @@ class App(faust.App):
         thread = self.consumer._thread  # type: ignore[attr-defined]
         if thread._consumer and not thread.thread_loop.is_closed():
             stopping = asyncio.run_coroutine_threadsafe(thread._consumer.stop(), thread.thread_loop)
-            await asyncio.wrap_future(stopping)
+            await asyncio.wait([asyncio.wrap_future(stopping)])  # It may end cancelled.
 
 
 def _explained(error: KafkaError) -> WillbuyError:
