@@ -1,6 +1,7 @@
 """Tell up to when the history's labels are final."""
 
 from willbuy.engine.labels import LATEST_BUY
+from willbuy.engine.sessions import Sessions
 from willbuy.schemas.times import DAWN, parse_duration
 from willbuy.storage.checkpoints import Saved
 from willbuy.storage.history import History
@@ -19,10 +20,17 @@ def settled_until(history: History, now: int) -> int:
     stream = max(ends, default=(DAWN, ""))[1]
     if not (cursor := history.cursor(stream)):
         return past.until
-    clock = Saved(cursor, "The history's cursor").head.clock
-    # Event time stands still once the stream has run dry, as after a replay. Real time does not.
-    time = max(clock.time, now) if clock.time > clock.newest + clock.timeout else clock.time
+    time = past.until + past.timeout
+    if _has_run_dry(Saved(cursor, "The history's cursor")):
+        time = max(time, now)  # Event time stands still, as after a replay. Real time does not.
     longest = min(parse_duration(history.settings.late_buys), LATEST_BUY)
     wait = min(longest, int(_MOST_WAITING * (time - past.since)))
     files = (end for end, source in ends if not source)
     return min(past.until, max([time - wait, *files]))
+
+
+def _has_run_dry(cursor: Saved) -> bool:
+    """Tell whether every visit of the stream had ended, and all of them were archived."""
+    clock, left = cursor.head.clock, Sessions(cursor.head.clock.timeout)
+    left.restore(cursor.journal(0))
+    return clock.time > clock.newest + clock.timeout and not len(left)
