@@ -1,0 +1,49 @@
+import shutil
+from html.parser import HTMLParser
+
+import msgspec
+
+from willbuy.engine.decision import MOST_RANKS, MOST_SIZES, Thresholds
+from willbuy.offline.report import render
+from willbuy.offline.retrain import retrain
+from willbuy.offline.training.trial import Notes
+from willbuy.storage.history import History
+from willbuy.storage.registry import Registry
+
+NAME = "<img src=x onerror=alert(1)> & {{ 7*7 }}"
+
+
+class Page(HTMLParser):
+    def __init__(self, data):
+        super().__init__()
+        self.tags, self.attributes, self.text = [], set(), ""
+        self.feed(data.decode())
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.attributes.update(name for name, _ in attributes)
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_a_version_s_report_holds_its_figures_and_needs_nothing_else(served, shop, tmp_path):
+    notes = retrain(served, [shutil.copytree(shop, tmp_path / NAME)]).notes
+    page, held = Page((Registry(served).load().folder / "report.html").read_bytes()), notes.held_out
+    wanted = [NAME, "2014-04-01", "6,000", "Current model (v1)", notes.verdict.why]
+    for quality in (held.candidate, held.current, held.simple_rule):
+        wanted.append(f"{quality.score:,.1f}")
+        wanted += [f"{quality.precision_at[top]:.1%}" for top in ("1%", "5%", "10%")]
+    wanted += [f"{notes.rule.threshold(1.0):.1%}", notes.importances[0][0][1:]]
+    assert [each for each in wanted if each not in page.text] == []
+    assert (page.tags.count("svg"), page.tags.count("polyline")) == (2, 5)
+    assert {"img", "script", "link"}.isdisjoint(page.tags)
+    assert {"src", "href"}.isdisjoint(page.attributes)
+
+
+def test_the_paper_s_thresholds_are_a_table(served):
+    manifest = Registry(served).manifest("v1")
+    rule = Thresholds([0.123] * MOST_SIZES, [[0.456] * MOST_RANKS] * MOST_SIZES)
+    notes = msgspec.structs.replace(msgspec.convert(manifest.notes, Notes), rule=rule)
+    text = Page(render(notes, manifest.trained, History(served).past())).text
+    assert text.count("12.3%") >= MOST_SIZES and "45.6%" in text and "15 or more" in text
