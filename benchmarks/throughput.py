@@ -23,8 +23,7 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 from msgspec.structs import replace
 
-from benchmarks.timing import Run, time_drain
-from willbuy.engine.sessions import Sessions, finish_all
+from benchmarks.timing import WILLBUY, Run, time_drain, visit_ids, willbuy
 from willbuy.offline.generate import generate
 from willbuy.schemas.events import BUY
 from willbuy.schemas.settings import Settings
@@ -41,7 +40,6 @@ PROGRAMS = {
     "quix": "Quix Streams: visits only",
     "faust": "Plain Faust: visits only",
 }
-WILLBUY = [sys.executable, "-m", "willbuy"]
 EVENTS_A_SESSION = 3.6  # a little under the generator's, so that the size asked for is reached
 
 
@@ -59,32 +57,25 @@ def fill(settings: Settings, log: Log, start: int, stop: int) -> Input:
     events = asyncio.run(replay(settings, log, start=start, stop=stop)).total
     keep = period_filter(log.chunks(), settings.timeout_ms, start, stop)
     clicks = sum(int((keep(frame)["kind"] != BUY).sum()) for frame in log.frames())
-    ids = set()
-    for finished in finish_all(log.chunks(), Sessions(settings.timeout_ms)):
-        last = finished.visits.spans["last"]
-        visits = finished.visits[(start <= last) & (last < stop)]
-        ids.update(map("{}@{}".format, visits.sessions(), visits.spans["first"].tolist()))
-    return Input(settings, events, clicks, ids)
+    return Input(settings, events, clicks, visit_ids(log, settings.timeout_ms, start, stop))
 
 
-def run_once(program: str, given: Input, number: int, folder: Path) -> Run:
+def run_once(program: str, given: Input, number: int, folder: Path, copies: int = 1) -> Run:
     """Run with new outputs and empty state, on the input that all runs share."""
-    own = replace(given.settings, topic_prefix=f"{program}-{number}-")
+    own = replace(given.settings, topic_prefix=f"{given.settings.topic_prefix}{program}-{number}-")
     clicks, buys = given.settings.topic("clicks"), given.settings.topic("buys")
     scratch, events, ids, signs = folder / own.topic("run"), given.clicks, given.ids, "predictions"
     if program == "willbuy":
         shutil.copytree(folder / "home", scratch)
-        flags = {"home": scratch, "brokers": own.brokers, "topic-prefix": own.topic_prefix}
-        flags |= {"clicks-topic": clicks, "buys-topic": buys, "partitions": own.partitions}
-        command = [*WILLBUY, "worker", "--no-live", "--port=0"]
-        command += [f"--{name}={value}" for name, value in flags.items()]
+        reading = replace(own, home=str(scratch), clicks_topic=clicks, buys_topic=buys)
+        command = willbuy(reading, "worker", "--no-live", "--port=0")
         events, signs = given.events, LOG
     else:
         command = [sys.executable, "-m", f"benchmarks.peers.with_{program}", own.brokers]
         command += [clicks, buys, own.topic("predictions"), str(scratch), str(own.partitions)]
         if program == "aiokafka":
             events, ids = given.events, {"0", str(given.events)}
-    run = asyncio.run(time_drain(command, own, signs, events, ids, folder / "output.log"))
+    run = asyncio.run(time_drain(command, own, signs, events, ids, folder / "output.log", copies))
     shutil.rmtree(scratch, ignore_errors=True)
     say(f"{program}, run {number}: {run.events_a_second:,.0f} events a second")
     return run

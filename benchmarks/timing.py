@@ -3,18 +3,24 @@
 import asyncio
 import json
 import subprocess
+import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 from aiokafka import TopicPartition
+from msgspec.structs import asdict
 
+from willbuy.engine.sessions import Sessions, finish_all
 from willbuy.schemas.settings import Settings
+from willbuy.schemas.times import DAWN, FOREVER
+from willbuy.storage.logs import Log
 from willbuy.stream.kafka import consumer
 from willbuy.stream.tail import tail
 from willbuy.stream.topics import Topic, ensure_topics
 
+WILLBUY = [sys.executable, "-m", "willbuy"]
 _STALL_SECONDS = 300
 
 
@@ -23,10 +29,34 @@ class Run:
     events_a_second: float
     events_a_cpu_second: float
     peak_megabytes: float
+    last_to_second_tenth: float  # the rates in these tenths of the predictions
+
+
+def willbuy(settings: Settings, *arguments: object) -> list[str]:
+    """Give a command line with these settings."""
+    values, defaults = asdict(settings), asdict(Settings())
+    changed = {name: value for name, value in values.items() if value != defaults[name]}
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in changed.items()]
+    return [*WILLBUY, *map(str, arguments), *flags]
+
+
+def visit_ids(log: Log, timeout: int, start: int = DAWN, stop: int = FOREVER) -> set[str]:
+    ids = set()
+    for finished in finish_all(log.chunks(), Sessions(timeout)):
+        last = finished.visits.spans["last"]
+        visits = finished.visits[(start <= last) & (last < stop)]
+        ids.update(map("{}@{}".format, visits.sessions(), visits.spans["first"].tolist()))
+    return ids
 
 
 async def time_drain(
-    command: list[str], settings: Settings, signs: str, events: int, ids: set[str], log: Path
+    command: list[str],
+    settings: Settings,
+    signs: str,
+    events: int,
+    ids: set[str],
+    log: Path,
+    copies: int = 1,
 ) -> Run:
     """Time from the first record on topic `signs` until `predictions` holds exactly these ids.
 
@@ -36,7 +66,9 @@ async def time_drain(
     await ensure_topics(settings, {output: Topic(settings.partitions)})
     outputs = [TopicPartition(output, number) for number in range(settings.partitions)]
     with log.open("wb") as file:
-        process = psutil.Popen(command, stdout=file, stderr=subprocess.STDOUT)
+        processes = [
+            psutil.Popen(command, stdout=file, stderr=subprocess.STDOUT) for _ in range(copies)
+        ]
     peak = 0
 
     async def until_holding(partitions: list[TopicPartition], size: int) -> tuple[float, float]:
@@ -47,12 +79,13 @@ async def time_drain(
         while (ends := sum((await reader.end_offsets(partitions)).values())) < size:
             held, moved = ends, time.monotonic() if ends > held else moved
             check_running(moved)
-            peak = max(peak, process.memory_info().rss)
+            peak = max(peak, *(each.memory_info().rss for each in processes))
             await asyncio.sleep(0.02)
-        return time.perf_counter(), sum(process.cpu_times()[:4])
+        return time.perf_counter(), sum(sum(each.cpu_times()[:4]) for each in processes)
 
     def check_running(moved: float) -> None:
-        if process.poll() is not None or time.monotonic() > moved + _STALL_SECONDS:
+        has_ended = any(each.poll() is not None for each in processes)
+        if has_ended or time.monotonic() > moved + _STALL_SECONDS:
             raise SystemExit(f"{' '.join(command)} stopped short:\n{log.read_text()[-4000:]}")
 
     try:
@@ -63,16 +96,19 @@ async def time_drain(
                 await asyncio.sleep(0.02)
             first = outputs if signs == output else [TopicPartition(signs, 0)]
             start, cpu_start = await until_holding(first, 1)
-            stop, cpu_stop = await until_holding(outputs, len(ids))
+            tenths = [await until_holding(outputs, len(ids) * n // 10) for n in (1, 2, 9, 10)]
     finally:
-        _end(process)
+        for process in processes:
+            _end(process)
     batches = tail(settings, "predictions", follow=False)
     found = {json.loads(message)["id"] async for batch in batches for message in batch}
     if found != ids:
         raise SystemExit(
             f"{' '.join(command)}: {len(ids - found)} ids missing, {len(found - ids)} unexpected."
         )
-    return Run(events / (stop - start), events / (cpu_stop - cpu_start), peak / 1e6)
+    (one, _), (two, _), (nine, _), (stop, cpu_stop) = tenths
+    rates = events / (stop - start), events / (cpu_stop - cpu_start)
+    return Run(*rates, peak / 1e6, (two - one) / (stop - nine))
 
 
 def _end(process: psutil.Popen) -> None:

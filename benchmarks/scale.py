@@ -1,0 +1,143 @@
+"""Time each command at YOOCHOOSE's size, and the bounds on a worker's memory and recovery.
+
+python -m benchmarks.scale [--sessions N] [--steps retrain predict ...] [--folder KEPT]
+"""
+
+import argparse
+import asyncio
+import os
+import shutil
+import subprocess
+import tempfile
+import time
+import uuid
+from pathlib import Path
+
+import numpy as np
+import psutil
+from msgspec.structs import replace
+
+from benchmarks.timing import time_drain, visit_ids, willbuy
+from willbuy.offline.generate import generate
+from willbuy.schemas.settings import Settings
+from willbuy.schemas.times import DAY, MINUTE
+from willbuy.storage.logs import read_log
+from willbuy.stream.broker import LocalBroker
+from willbuy.stream.kafka import admin, producer, send_all
+from willbuy.stream.session_log import committed
+from willbuy.stream.topology import LOG, read_charter
+
+STEPS = ["retrain", "predict", "stream", "open", "paper"]
+
+
+def timed(what: str, command: list[str]) -> float:
+    start = time.perf_counter()
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"{what} failed.")
+    seconds, cpu = time.perf_counter() - start, usage.ru_utime + usage.ru_stime
+    print(f"{what}: {seconds:.1f} s, {cpu:.1f} CPU s, {usage.ru_maxrss / 1e6:.2f} GB", flush=True)
+    return seconds
+
+
+def shop(folder: Path, sessions: int, seed: int = 0, **options: int) -> Path:
+    if not (path := folder / f"shop-{sessions}-{seed}").exists():
+        generate(path, sessions, seed, **options)
+    return path
+
+
+def started(settings: Settings) -> psutil.Popen:
+    """Start a worker, and wait until it has its partitions."""
+    command = willbuy(settings, "worker", "--no-live", "--port=0")
+    worker = psutil.Popen(command, stderr=subprocess.PIPE)
+    if not any(b"Ready" in line for line in worker.stderr):
+        raise SystemExit("The worker stopped.")
+    return worker
+
+
+async def send_and_await(settings: Settings, sessions: list[str], ts: list[int]) -> None:
+    """Send clicks, and wait until the workers have committed them."""
+    charter, topic = await read_charter(settings), settings.topic("clicks")
+    async with admin(settings) as client, producer(settings) as writer:
+        goal = sum((await committed(client, settings, charter))[0][: charter.shards]) + len(ts)
+        values = [
+            b'{"session":"%s","ts":%d,"item":"%d"}' % (session.encode(), at, at % 50_000)
+            for session, at in zip(sessions, ts, strict=True)
+        ]
+        await send_all(writer, topic, values, values, np.arange(len(ts)) % charter.shards)
+        while sum((await committed(client, settings, charter))[0][: charter.shards]) < goal:
+            await asyncio.sleep(0.1)
+
+
+def back_at_work(what: str, settings: Settings, ts: int) -> psutil.Popen:
+    start, worker = time.perf_counter(), started(settings)
+    asyncio.run(send_and_await(settings, ["probe"], [ts]))
+    print(f"{what}: at work after {time.perf_counter() - start:.1f} s", flush=True)
+    return worker
+
+
+def stream(settings: Settings, data: Path, folder: Path) -> None:
+    """Replay the very files that the model knows, so that each visit is matched with its twin."""
+    log = read_log([data], settings)
+    size, after, ids = log.size, log.last + DAY, visit_ids(log, settings.timeout_ms)
+    del log
+    seconds = timed("replay", willbuy(settings, "replay", data))
+    print(f"replay: {size:,} events, {size / seconds:,.0f} a second", flush=True)
+    command = willbuy(settings, "worker", "--no-live", "--port=0")
+    print(asyncio.run(time_drain(command, settings, LOG, size, ids, folder / "worker.log")))
+    back_at_work("A stopped worker", settings, after).kill()
+    back_at_work("A killed worker", settings, after).terminate()
+    empty = replace(settings, state=str(folder / "empty"))
+    back_at_work("A new worker with an empty disk", empty, after).terminate()
+    shutil.rmtree(empty.state)
+
+
+def open_sessions(settings: Settings) -> None:
+    """A million sessions of three or four clicks, all inside one timeout."""
+    worker, clicks = started(settings), 3_600_000
+    time.sleep(2)
+    sessions = (np.arange(clicks) // 3.6).astype(int).astype(str).tolist()
+    start = int(time.time() * 1000) - DAY
+    ts = (start + np.arange(clicks) * 30 * MINUTE // clicks).tolist()
+    asyncio.run(send_and_await(settings, sessions, ts))
+    time.sleep(5)
+    before = worker.io_counters().write_bytes
+    asyncio.run(send_and_await(settings, sessions[:1000], [ts[-1]] * 1000))
+    time.sleep(5)
+    written = worker.io_counters().write_bytes - before
+    worker.terminate()
+    peak = os.wait4(worker.pid, 0)[2].ru_maxrss / 1e6
+    print(f"A million open sessions: {peak:.2f} GB at the peak")
+    print(f"1,000 more clicks: {written / 1e6:.2f} MB written, of {before / 1e6:.0f} MB so far")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--sessions", type=int, default=9_249_729)
+    parser.add_argument("--steps", nargs="+", choices=STEPS, default=STEPS)
+    parser.add_argument("--folder", type=Path, help="keeps the shops and the model between runs")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch, LocalBroker(Path(scratch)) as broker:
+        folder, sessions, steps = options.folder or Path(scratch), options.sessions, options.steps
+        prefix = uuid.uuid4().hex[:8]
+        settings = Settings(home=str(folder / "home"), brokers=broker.address, topic_prefix=prefix)
+        if "retrain" in steps:
+            shutil.rmtree(settings.home, ignore_errors=True)
+            timed("retrain", willbuy(settings, "retrain", shop(folder, sessions)))
+        if "predict" in steps:
+            # As with the challenge's test file, its sessions lie between the training ones.
+            test = shop(folder, sessions // 4, 1, days=int(np.clip(sessions // 5000, 14, 183)))
+            arguments = ["predict", test / "clicks.dat", "--out", folder / "solution.dat"]
+            timed("predict", willbuy(settings, *arguments))
+        if "stream" in steps:
+            stream(settings, shop(folder, sessions), folder)
+        if "open" in steps:
+            open_sessions(replace(settings, home=f"{scratch}/open", topic_prefix="open-"))
+        if "paper" in steps:
+            arguments = ["retrain", shop(folder, sessions // 10), "--recipe=paper"]
+            timed("paper", willbuy(replace(settings, home=f"{scratch}/paper"), *arguments))
+
+
+if __name__ == "__main__":
+    main()
