@@ -10,6 +10,7 @@ from willbuy.schemas.events import BUY
 from willbuy.schemas.settings import Settings
 from willbuy.schemas.times import DAY, FOREVER, HOUR
 from willbuy.storage.history import History
+from willbuy.storage.past import Past
 
 DAYS = [Event(str(day), START + day * DAY) for day in range(6)]
 
@@ -58,6 +59,17 @@ def test_a_later_export_keeps_the_buys_that_an_earlier_one_cut_off(home):
     add(home, DAYS[:1])
     assert add(home, [DAYS[0], buy]).visits == 0
     assert rows_of(History(home).past().loose_buys()) == [buy]
+
+
+def test_a_stream_s_copies_count_only_without_the_file_that_holds_them_too(home):
+    add(home, DAYS[:4])
+    with History(home) as history:
+        archived = history.archive(finished(DAYS[2:]), "stream", "topic")
+        history.move_cursor("stream", 1, [])
+        history.commit()
+    assert archived.visits == 2 and [visit.session for visit in held(home)] == list("012345")
+    alone = Past(home, [archived]).between(START, FOREVER)
+    assert [visit.session for visit in visits_of(alone)] == list("2345")
 
 
 def test_unlabelled_visits_are_not_added(home):

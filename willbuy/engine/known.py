@@ -116,6 +116,14 @@ def _digests(spans: Array, rows: Array) -> Array:
     return digests
 
 
+def held_by(past: Past, visits: Visits) -> Array:
+    """Mark the visits that have a twin in the history."""
+    is_held = np.zeros(len(visits), bool)
+    for _, ours, _ in twins_in(past, visits):
+        is_held[ours] = True
+    return is_held
+
+
 def twins_in(past: Past, visits: Visits) -> Iterator[tuple[Visits, Array, Array]]:
     """Give pieces of the history, each with the places of twins in `visits` and in the piece."""
     if len(visits):

@@ -11,7 +11,7 @@ from filelock import FileLock
 
 from willbuy.engine.events import NO_EVENTS, Events
 from willbuy.engine.kernel import Array
-from willbuy.engine.known import twins_in
+from willbuy.engine.known import held_by, twins_in
 from willbuy.engine.sessions import Finished
 from willbuy.engine.visits import Visits
 from willbuy.schemas.errors import WillbuyError
@@ -70,36 +70,44 @@ class History:
         return Past(self.settings, self.index.parts)
 
     def add(self, finished: Iterable[Finished], source: str, until: int = FOREVER) -> Part | None:
-        """Add the labelled visits with a last click before `until`, and the loose buys.
+        """Add the new labelled visits with a last click before `until`, and the loose buys.
 
         Give the new part, or None if the history holds all of it already.
         """
+        return self._add(finished, source, until, "")
+
+    def archive(self, finished: Iterable[Finished], stream: str, source: str) -> Part | None:
+        """Add a stream's visits. `move_cursor` must follow before the commit.
+
+        Those that the history holds already are kept too: the session log is about to forget
+        them, and a worker needs them if it serves a version from before the history had them.
+        """
+        return self._add(finished, source, FOREVER, stream)
+
+    def _add(self, steps: Iterable[Finished], source: str, until: int, stream: str) -> Part | None:
         past, buys = self.past(), [NO_EVENTS]
 
-        def new_visits() -> Iterator[Visits]:
-            for each in finished:
-                spans = each.visits.spans
-                visits = each.visits[spans["labelled"] & (spans["last"] < until)]
-                is_held = np.zeros(len(visits), bool)
-                for held, ours, theirs in twins_in(past, visits):
-                    is_held[ours] = True
-                    buys.append(_buys_not_in(visits[ours].buys(), held[theirs].buys()))
-                buys.append(each.loose_buys)
-                yield visits[~is_held]
+        def labelled() -> Iterator[Visits]:
+            for step in steps:
+                buys.append(step.loose_buys)
+                spans = step.visits.spans
+                yield step.visits[spans["labelled"] & (spans["last"] < until)]
 
-        chunks = list(self._write_chunks(new_visits()))
+        chunks = []
+        for visits in _regrouped(labelled()):
+            is_held = np.zeros(len(visits), bool)
+            for held, ours, theirs in twins_in(past, visits):
+                is_held[ours] = True
+                buys.append(_buys_not_in(visits[ours].buys(), held[theirs].buys()))
+            if stream:
+                chunks.append(self._write_chunk(visits, repeats=int(is_held.sum())))
+            elif not is_held.all():
+                chunks.append(self._write_chunk(visits[~is_held]))
         loose_buys = _buys_not_in(Events.concat(buys), past.loose_buys())
         if not chunks and not len(loose_buys):
             return None
-        part = self._part(source, chunks, loose_buys)
-        self.index.parts.append(part)
-        return part
-
-    def archive(self, finished: Iterable[Finished], stream: str, source: str) -> Part | None:
-        """Add a stream's visits. `move_cursor` must follow before the commit."""
-        if part := self.add(finished, source):
-            self.index.parts[-1] = part = msgspec.structs.replace(part, stream=stream, offset=-1)
-        return part
+        self.index.parts.append(self._part(source, chunks, loose_buys, stream, -1 if stream else 0))
+        return self.index.parts[-1]
 
     def move_cursor(self, stream: str, offset: int, entries: Iterable[bytes]) -> None:
         file = f"{uuid.uuid4().hex}.cursor"
@@ -125,7 +133,7 @@ class History:
                 parts.append(part)
             elif (since, until) != (DAWN, FOREVER):
                 parts.append(self._without(part, since, until))
-        parts = [part for part in parts if part.visits or part in self.index.parts]
+        parts = [part for part in parts if part.chunks or part in self.index.parts]
         self.index.drops += parts != self.index.parts
         self.index.parts = parts
         return before - len(Past(self.settings, parts))
@@ -147,20 +155,24 @@ class History:
         if len(kept) == len(buys) and next(past.visits(since, until), None) is None:
             return part
         visits = (each for span in ((DAWN, since), (until, FOREVER)) for each in past.visits(*span))
-        rest = self._part(part.source, list(self._write_chunks(visits)), kept)
-        return msgspec.structs.replace(rest, stream=part.stream, offset=part.offset)
+        earlier = Past(self.settings, self.index.parts[: self.index.parts.index(part)])
+        chunks = [
+            self._write_chunk(each, int(held_by(earlier, each).sum()))
+            for each in _regrouped(visits)
+        ]
+        return self._part(part.source, chunks, kept, part.stream, part.offset)
 
-    def _write_chunks(self, batches: Iterable[Visits]) -> Iterator[Chunk]:
-        for visits in _regrouped(batches):
-            file, spans = f"{uuid.uuid4().hex}.parquet", visits.spans
-            write_visits(self.folder / file, visits)
-            buyers = int(np.count_nonzero(spans["stop"] > spans["split"]))
-            yield Chunk(file, int(spans["last"][0]), int(spans["last"][-1]) + 1, len(spans), buyers)
+    def _write_chunk(self, visits: Visits, repeats: int = 0) -> Chunk:
+        file, lasts = f"{uuid.uuid4().hex}.parquet", visits.spans["last"]
+        write_visits(self.folder / file, visits)
+        return Chunk(file, int(lasts[0]), int(lasts[-1]) + 1, len(visits) - repeats, repeats)
 
-    def _part(self, source: str, chunks: list[Chunk], loose_buys: Events) -> Part:
-        name = uuid.uuid4().hex
+    def _part(
+        self, source: str, chunks: list[Chunk], loose_buys: Events, stream: str, offset: int
+    ) -> Part:
+        name, now = uuid.uuid4().hex, int(time.time() * 1000)
         write_frame(self.folder / f"{name}.parquet", loose_buys.to_frame())
-        return Part(name[:8], source, int(time.time() * 1000), tuple(chunks), f"{name}.parquet")
+        return Part(name[:8], source, now, tuple(chunks), f"{name}.parquet", stream, offset)
 
     def _sweep(self) -> None:
         """Delete the files that neither the index nor a model version names."""

@@ -3,7 +3,7 @@
 import functools
 import io
 from collections.abc import Iterable, Iterator
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from pathlib import Path
 
 import msgspec
@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from willbuy.engine.events import NO_EVENTS, Events
+from willbuy.engine.known import held_by
 from willbuy.engine.visits import NO_VISITS, Visits
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.settings import Settings
@@ -25,7 +26,7 @@ class Chunk(msgspec.Struct, frozen=True):
     since: int
     until: int  # exclusive
     visits: int
-    buyers: int
+    repeats: int  # more visits, which count only where no earlier part holds them
 
 
 class Part(msgspec.Struct, frozen=True):
@@ -60,7 +61,8 @@ class Past:
         self.timeout = settings.timeout_ms
         self._folder = folder_of(settings)
         self._chunks = [chunk for part in self.parts for chunk in part.chunks]
-        self._load = functools.lru_cache(8)(_read_visits)
+        self._load = functools.lru_cache(8)(self._read_chunk)
+        self._settings = settings
         self.since = min((chunk.since for chunk in self._chunks), default=FOREVER)
         self.until = max((chunk.until for chunk in self._chunks), default=DAWN)
 
@@ -88,13 +90,20 @@ class Past:
         """Give a period's visits as they lie in the files."""
         for chunk in self._chunks:
             if chunk.since < until and since < chunk.until:
-                visits = self._load(self._folder / chunk.file)
+                visits = self._load(chunk)
                 yield visits[slice(*np.searchsorted(visits.spans["last"], [since, until]))]
 
     def loose_buys(self) -> Events:
         """Give the buys that came after their visit's end, or have no visit."""
         frames = (_read(self._folder / part.loose_buys) for part in self.parts)
         return Events.concat([NO_EVENTS, *map(Events.from_frame, frames)])
+
+    def _read_chunk(self, chunk: Chunk) -> Visits:
+        visits = _read_visits(self._folder / chunk.file)
+        if not chunk.repeats:
+            return visits
+        earlier = takewhile(lambda part: chunk not in part.chunks, self.parts)
+        return visits[~held_by(Past(self._settings, earlier), visits)]
 
 
 def write_visits(path: Path, visits: Visits) -> None:
