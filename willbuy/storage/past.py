@@ -26,7 +26,7 @@ class Chunk(msgspec.Struct, frozen=True):
     since: int
     until: int  # exclusive
     visits: int
-    repeats: int  # more visits, which count only where no earlier part holds them
+    repeats: int = 0  # more visits, which count only where no earlier part holds them
 
 
 class Part(msgspec.Struct, frozen=True):
