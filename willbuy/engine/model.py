@@ -55,8 +55,7 @@ class Model(msgspec.Struct, frozen=True):
         return {_HEADER: header, _BODY: msgspec.msgpack.encode(self)}
 
     @classmethod
-    def from_files(cls, files: Mapping[str, bytes], threads: int = 0) -> Self:
-        """Load a model. Scoring runs on the caller's thread, so `threads` changes nothing."""
+    def from_files(cls, files: Mapping[str, bytes]) -> Self:
         try:
             if msgspec.json.decode(files[_HEADER], type=_Header) != _Header(FORMAT, DEFINITION):
                 raise WillbuyError(

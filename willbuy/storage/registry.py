@@ -61,7 +61,7 @@ class Registry:
             raise _damaged(name, f"{MANIFEST} is missing")
         return manifest
 
-    def load(self, name: str | None = None, threads: int = 0) -> Version:
+    def load(self, name: str | None = None) -> Version:
         """Load a version, by default the current one, once every file of it has been checked."""
         name = self.resolve(name)
         folder = self.folder / name
@@ -77,7 +77,7 @@ class Registry:
             if not (folder_of(self.settings) / file).exists():
                 raise _damaged(name, f"its history's file {file} is missing")
         files = {file: (folder / file).read_bytes() for file in manifest.model_files}
-        return Version(name, folder, manifest, Model.from_files(files, threads))
+        return Version(name, folder, manifest, Model.from_files(files))
 
     def publish(
         self,

@@ -95,7 +95,7 @@ class Worker:
 
     async def _start(self, stack: AsyncExitStack) -> None:
         settings, enter = self.settings, stack.enter_async_context
-        version = self.registry.load(threads=1) if self._pointer.current else None
+        version = self.registry.load() if self._pointer.current else None
         self.charter, partitions = await found(settings)
         self._admin = await enter(kafka.admin(settings))
         self._offsets = await enter(kafka.consumer(settings))
@@ -149,7 +149,7 @@ class Worker:
             if (pointer := self.registry.pointer()) == self._pointer:
                 return
             self._pointer = pointer
-            version = await asyncio.to_thread(self.registry.load, pointer.current, 1)
+            version = await asyncio.to_thread(self.registry.load, pointer.current)
         except WillbuyError as error:
             if str(error) != self.activity.refusal:
                 log.error("Not swapping: %s", error)
