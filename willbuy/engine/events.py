@@ -68,7 +68,8 @@ class Events:
         return cls.of(text, len(frame), **{name: frame[name].to_numpy() for name in NUMBERS})
 
     def to_frame(self) -> pl.DataFrame:
-        columns = {name: self.texts(name) for name in TEXTS}  # type: ignore[arg-type]
+        ids = pl.Series([self.pack().text.tobytes()]).cast(pl.String).str.split("\0")[0][:-1]
+        columns = {name: ids.gather_every(len(TEXTS), at) for at, name in enumerate(TEXTS)}
         return pl.DataFrame(columns | {name: self.rows[name].copy() for name in NUMBERS}, TABLE)
 
     @classmethod
