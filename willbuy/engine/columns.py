@@ -4,10 +4,13 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from willbuy.schemas.times import DAY, HOUR, MINUTE, SECOND
+
 DEFINITION = 1
 """Raise it when a feature's value changes: models trained on the old values are then refused."""
 
 Unit = Literal["number", "ms", "share", "flag"]
+_TIME_UNITS = ((DAY, "days"), (HOUR, "h"), (MINUTE, "min"))
 
 
 class Feature(NamedTuple):
@@ -22,7 +25,8 @@ class Feature(NamedTuple):
         elif self.unit == "share":
             shown = f"{value:.1%}"
         elif self.unit == "ms":
-            shown = f"{value / 1000:.0f} s" if value < 120_000 else f"{value / 60_000:.0f} min"
+            size, unit = next((each for each in _TIME_UNITS if value >= 2 * each[0]), (SECOND, "s"))
+            shown = f"{value / size:.0f} {unit}"
         else:
             shown = f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
         return f"{self.meaning}: {shown}"
@@ -69,10 +73,15 @@ OWN_VISIT = (
     Feature("gap_mean", "mean time between clicks", "ms"),
     Feature("gap_min", "shortest time between clicks", "ms"),
     Feature("gap_max", "longest time between clicks", "ms"),
+    Feature("gap_std", "unevenness of the time between clicks (deviation of log seconds)"),
+    Feature("hasty", "clicks within 3 seconds of the one before"),
     Feature("attention", "time spent, with long pauses counting for little"),
     Feature("clicks_max", "most clicks on one item"),
     Feature("repeats", "clicks on items already seen"),
     Feature("returns", "returns to an item after another"),
+    Feature("reloads", "clicks on the same item as the click before"),
+    Feature("variety", "distinct items for each click", "share"),
+    Feature("switches", "moves to another category"),
     Feature("span_max", "longest time from first to last click on one item", "ms"),
     Feature("last_clicks", "clicks on the last item"),
     Feature("last_dwell", "time spent on the last item", "ms"),
@@ -90,6 +99,9 @@ OWN_VISIT = (
     Feature("wins_min", "share of its worst item's visitors who bought", "share"),
     Feature("first_wins", "share of the first item's visitors who bought", "share"),
     Feature("last_wins", "share of the last item's visitors who bought", "share"),
+    Feature("first_entry_wins", "share of visits starting on the first item that bought", "share"),
+    Feature("first_entries", "share of the first item's visitors who start there", "share"),
+    Feature("last_exits", "share of the last item's visitors who leave there", "share"),
     Feature("last_exit_wins", "share of visits ending on the last item that bought", "share"),
     Feature("repeat_wins_max", "best share of buyers among those who repeat its items", "share"),
     Feature("category_sells_mean", "mean buy rate of its categories", "share"),
@@ -99,6 +111,9 @@ OWN_VISIT = (
     Feature("usual_dwell_mean", "how long visitors usually stay on its items (log seconds)"),
     Feature("usual_repeats_mean", "share of its items' visitors who click them again", "share"),
     Feature("shop_trend", "the shop's buy rate in the last hours against the last weeks"),
+    Feature("first_quiet", "time since the previous visit to the first item", "ms"),
+    Feature("top_quiet", "time since the previous visit to the most clicked item", "ms"),
+    Feature("quiet_min", "shortest time since a previous visit to one of its items", "ms"),
     Feature("carts", "additions to the cart"),
     Feature("carted", "distinct items in the cart"),
     Feature("before_cart", "time before the first addition to the cart", "ms"),
@@ -150,6 +165,7 @@ OWN_ITEM = (
     Feature("chosen", "share of its buying visitors who bought this item", "share"),
     Feature("category_sells", "its category's buy rate", "share"),
     Feature("popularity", "share of the shop's recent clicks", "share"),
+    Feature("quiet", "time since the previous visit to it", "ms"),
 )
 
 VISIT_FEATURES = PAPER_VISIT + OWN_VISIT

@@ -10,8 +10,9 @@ from willbuy.engine.columns import ITEM_FEATURES, ITEM_ROW, VISIT_FEATURES, VISI
 from willbuy.engine.counts import Counts
 from willbuy.engine.interests import Interests, interests
 from willbuy.engine.kernel import Array
-from willbuy.engine.own_features import fill_pace, fill_positions, fill_rates
+from willbuy.engine.own_features import fill_pace, fill_positions, fill_quiet
 from willbuy.engine.paper_features import fill_paper_features, flag_times
+from willbuy.engine.rate_features import fill_habits, fill_recent_rates
 from willbuy.engine.tallies import Known
 from willbuy.engine.visits import NO_VISITS, Visits, ranges
 
@@ -95,7 +96,9 @@ def features_of(visits: Visits, asked: Interests, known: Known) -> Features:
     fill_paper_features(asked, known, *rows)
     fill_pace(visits.spans["start"].copy(), visits.events.rows, asked.visits, rows[0])
     fill_positions(asked, *rows)
-    fill_rates(asked, known, *rows)
+    fill_quiet(visits.spans["first"].copy(), asked, known, *rows)
+    fill_recent_rates(asked, known, *rows)
+    fill_habits(asked, known, *rows)
     bounds = np.append(asked.visits["start"], len(by_item))
     return Features(
         by_visit, bounds, by_item, asked.items["item"].copy(), asked.items["row"].copy()

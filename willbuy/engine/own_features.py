@@ -1,16 +1,16 @@
-"""The features beyond the paper's: pace, position, what sells now, and carts."""
+"""The features beyond the paper's: pace, carts, and how attention was shared."""
 
 import numpy as np
 
 from willbuy.engine.interests import Interests
 from willbuy.engine.kernel import Array, kernel
+from willbuy.engine.paper_features import deviation
 from willbuy.engine.tallies import Known
 from willbuy.schemas.events import CART
 from willbuy.schemas.times import DAY
 
-HOURS, DAYS, WEEKS = range(3)  # places in HALF_LIVES
-PRIOR_VISITS = 20.0
-"""A rate is shrunk toward the level above as if that had been seen in this many visits."""
+LONGEST_QUIET = 30 * DAY
+"""Stands for the time since an item's previous visit, if that is longer or there was none."""
 
 
 @kernel
@@ -20,6 +20,7 @@ def fill_pace(starts: Array, rows: Array, outlines: Array, visits: Array) -> Non
         visit, start = visits[index], starts[index]
         stop = start + outlines[index].length
         visit.hour = rows[start].ts % DAY / (DAY / 24)
+        logs = squares = 0.0
         for at in range(start, stop):
             if at > start:
                 gap = rows[at].ts - rows[at - 1].ts
@@ -28,6 +29,11 @@ def fill_pace(starts: Array, rows: Array, outlines: Array, visits: Array) -> Non
                 visit.gap_last = gap
                 visit.gap_min, visit.gap_max = min(visit.gap_min, gap), max(visit.gap_max, gap)
                 visit.attention += np.log1p(gap / 30_000)
+                visit.hasty += gap < 3000
+                visit.switches += rows[at].category != rows[at - 1].category
+                visit.reloads += rows[at].item == rows[at - 1].item and rows[at].kind != CART
+                log = np.log1p(gap / 1000)
+                logs, squares = logs + log, squares + log**2
             if rows[at].kind == CART:
                 if visit.carts == 0:
                     visit.before_cart = rows[at].ts - rows[start].ts
@@ -35,6 +41,8 @@ def fill_pace(starts: Array, rows: Array, outlines: Array, visits: Array) -> Non
                 visit.after_cart = rows[stop - 1].ts - rows[at].ts
                 visit.clicks_after_cart = stop - 1 - at
         visit.gap_mean = visit.duration / max(stop - start - 1, 1)
+        visit.gap_std = deviation(logs, squares, stop - start - 1)
+        visit.variety = visit.distinct / (stop - start)
 
 
 @kernel
@@ -70,83 +78,15 @@ def fill_positions(asked: Interests, visits: Array, items: Array) -> None:
 
 
 @kernel
-def _shrunk(hits: float, tries: float, prior: float) -> float:
-    return (hits + PRIOR_VISITS * prior) / (tries + PRIOR_VISITS)
-
-
-@kernel
-def _nested(hits: tuple[float, float, float], tries: tuple[float, float, float]) -> float:
-    """Shrink an item's rate toward its category's, and that toward the shop's."""
-    return _shrunk(hits[0], tries[0], _shrunk(hits[1], tries[1], _shrunk(hits[2], tries[2], 0.0)))
-
-
-@kernel
-def fill_rates(asked: Interests, known: Known, visits: Array, items: Array) -> None:
-    """Fill what earlier visits did with the items. `sells` is of the item, `wins` of anything."""
+def fill_quiet(firsts: Array, asked: Interests, known: Known, visits: Array, items: Array) -> None:
+    """Fill how long the items had gone unvisited. A short while often means a visitor's return."""
     for index in range(len(visits)):
-        outline, visit, shop = asked.visits[index], visits[index], known.shop[index]
-        shop_sells = _shrunk(shop.recent_bought[WEEKS], shop.recent_clicked[WEEKS], 0.0)
-        shop_wins = _shrunk(shop.recent_won[WEEKS], shop.recent_clicked[WEEKS], 0.0)
-        lately = _shrunk(shop.recent_won[HOURS], shop.recent_clicked[HOURS], shop_wins)
-        visit.shop_trend = lately / shop_wins if shop_wins else 1.0
-        recent_share = (shop.recent_clicked[DAYS] + 1) / (shop.recent_clicked[WEEKS] + 1)
-        each, total, visit.wins_min = 1 / visit.distinct, 0.0, 1.0
-        for at in range(outline.start, outline.stop):
-            interest, item = asked.items[at], items[at]
-            own, category = known.items[at], known.categories[at]
-            tries, category_tries = own.recent_clicked, category.recent_clicked[WEEKS]
-
-            item.category_sells = _shrunk(category.recent_bought[WEEKS], category_tries, shop_sells)
-            sells = _shrunk(own.recent_bought[WEEKS], tries[WEEKS], float(item.category_sells))
-            sells_2d = _shrunk(own.recent_bought[DAYS], tries[DAYS], sells)
-            item.sells, item.sells_2d = sells, sells_2d
-            item.sells_6h = _shrunk(own.recent_bought[HOURS], tries[HOURS], sells_2d)
-            category_wins = _shrunk(category.recent_won[WEEKS], category_tries, shop_wins)
-            wins = _shrunk(own.recent_won[WEEKS], tries[WEEKS], category_wins)
-            wins_2d = _shrunk(own.recent_won[DAYS], tries[DAYS], wins)
-            item.wins, item.chosen = wins, sells / wins if wins else 0.0
-            item.popularity = tries[WEEKS] / (shop.recent_clicked[WEEKS] + 1)
-            item.sells_share = sells * (interest.clicks + interest.carts)
-            total += item.sells_share
-
-            visit.sells_6h_max = max(visit.sells_6h_max, item.sells_6h)
-            visit.sells_2d_max = max(visit.sells_2d_max, item.sells_2d)
-            visit.sells_max = max(visit.sells_max, item.sells)
-            visit.sells_mean += each * sells
-            visit.sells_repeats += sells * max(interest.clicks - 1, 0)
-            visit.wins_6h_mean += each * _shrunk(own.recent_won[HOURS], tries[HOURS], wins_2d)
-            visit.wins_2d_mean += each * wins_2d
-            visit.wins_mean += each * wins
-            visit.wins_max, visit.wins_min = max(visit.wins_max, wins), min(visit.wins_min, wins)
-            visit.category_sells_mean += each * item.category_sells
-            visit.category_wins_mean += each * category_wins
-            visit.popularity_mean += each * item.popularity
-            visit.trend_mean += each * _shrunk(tries[DAYS] / recent_share, tries[WEEKS], 1.0)
-
-            clicked = (float(own.clicked), float(category.clicked), float(shop.clicked))
-            carted = (float(own.carted), float(category.carted), float(shop.carted))
-            repeated = (float(own.repeated), float(category.repeated), float(shop.repeated))
-            visit.usual_dwell_mean += each * _nested(
-                (own.dwell, category.dwell, shop.dwell), clicked
-            )
-            visit.usual_repeats_mean += each * _nested(repeated, clicked)
-            visit.cart_rate_mean += each * _nested(carted, clicked)
-            if interest.clicks > 1:
-                won = (
-                    float(own.repeated_won),
-                    float(category.repeated_won),
-                    float(shop.repeated_won),
-                )
-                visit.repeat_wins_max = max(visit.repeat_wins_max, _nested(won, repeated))
-            if interest.carts:
-                won = (float(own.carted_won), float(category.carted_won), float(shop.carted_won))
-                visit.cart_wins_max = max(visit.cart_wins_max, _nested(won, carted))
-            if at == outline.start:
-                visit.first_wins = wins
-            if item.is_last:
-                won = (float(own.left_won), float(category.left_won), float(shop.left_won))
-                left = (float(own.left), float(category.left), float(shop.left))
-                visit.last_sells, visit.last_wins = sells, wins
-                visit.last_exit_wins = _nested(won, left)
-        for at in range(outline.start, outline.stop):
-            items[at].sells_share = items[at].sells_share / total if total else each
+        outline, visit = asked.visits[index], visits[index]
+        visit.quiet_min = LONGEST_QUIET
+        for at in range(outline.stop - 1, outline.start - 1, -1):
+            item, tally = items[at], known.items[at]
+            quiet = firsts[index] - tally.seen if tally.key else LONGEST_QUIET
+            visit.first_quiet = item.quiet = min(max(quiet, 0), LONGEST_QUIET)
+            visit.quiet_min = min(visit.quiet_min, item.quiet)
+            if item.clicks_behind == 0:
+                visit.top_quiet = item.quiet

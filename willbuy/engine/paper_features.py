@@ -50,11 +50,15 @@ def fill_paper_features(asked: Interests, known: Known, visits: Array, items: Ar
                 likeness[at, RATIO, SUM],
                 likeness[at, RATIO, MAX],
             )
-            item.co_click_std = _std(
+            item.co_click_std = deviation(
                 likeness[at, CLICKED, SUM], likeness[at, CLICKED, SQUARES], others
             )
-            item.co_buy_std = _std(likeness[at, BOUGHT, SUM], likeness[at, BOUGHT, SQUARES], others)
-            item.co_ratio_std = _std(likeness[at, RATIO, SUM], likeness[at, RATIO, SQUARES], others)
+            item.co_buy_std = deviation(
+                likeness[at, BOUGHT, SUM], likeness[at, BOUGHT, SQUARES], others
+            )
+            item.co_ratio_std = deviation(
+                likeness[at, RATIO, SUM], likeness[at, RATIO, SQUARES], others
+            )
 
             visit.clicks += clicks
             visit.dwell_max = max(visit.dwell_max, item.dwell)
@@ -81,9 +85,12 @@ def fill_paper_features(asked: Interests, known: Known, visits: Array, items: Ar
             visit.alike_max = max(visit.alike_max, item.co_click_max)
             visit.alike_clicks_max = max(visit.alike_clicks_max, likeness[at, WEIGHTED, MAX])
         visit.duration, visit.distinct = duration, others + 1
-        visit.alike_sum, visit.alike_std = alike, _std(alike, squares, others * (others + 1) // 2)
+        visit.alike_sum, visit.alike_std = (
+            alike,
+            deviation(alike, squares, others * (others + 1) // 2),
+        )
 
 
 @kernel
-def _std(total: float, squares: float, count: int) -> float:
+def deviation(total: float, squares: float, count: int) -> float:
     return max(squares / count - (total / count) ** 2, 0.0) ** 0.5 if count > 1 else 0.0

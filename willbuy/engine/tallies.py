@@ -14,13 +14,15 @@ HALF_LIVES = (DAY // 4, 2 * DAY, 16 * DAY)
 TALLY = np.dtype(
     [
         ("key", "<i8"),
-        ("seen", "<i8"),  # the time that the recent counts have faded to
+        ("seen", "<i8"),  # its latest visit's last click, as of which the recent counts are
         ("clicked", "<u4"),  # visits that clicked it or put it in the cart
         ("bought", "<u4"),  # visits that bought it, clicked or not
         ("carted", "<u4"),
         ("carted_won", "<u4"),  # of those, the visits that bought anything
         ("repeated", "<u4"),  # visits that clicked it more than once
         ("repeated_won", "<u4"),
+        ("entered", "<u4"),  # visits that began on it
+        ("entered_won", "<u4"),
         ("left", "<u4"),  # visits that ended on it
         ("left_won", "<u4"),
         ("dwell", "<f8"),  # the sum of log(1 + seconds spent on it)
@@ -48,7 +50,7 @@ class Tables(NamedTuple):
 
 
 class Known(NamedTuple):
-    """What the counts held when visits were scored, faded to each visit's last click."""
+    """What the counts held when visits were scored, with recent counts faded to each visit."""
 
     shop: Array  # a TALLY for each visit
     items: Array  # a TALLY for each interest
@@ -91,14 +93,13 @@ def _category_key(category: int) -> int:
 
 @kernel
 def _fade(tally: np.record, time: int) -> None:
-    """Move the recent counts on. A visit slightly out of order counts as of the newest."""
-    if time > tally.seen or tally.clicked == 0:
+    """Fade the recent counts to a time. A visit slightly out of order counts as of the newest."""
+    if time > tally.seen and tally.clicked:
         for life in range(len(HALF_LIVES)):
-            kept = np.exp2(min(tally.seen - time, 0) / HALF_LIVES[life])
+            kept = np.exp2((tally.seen - time) / HALF_LIVES[life])
             tally.recent_clicked[life] *= kept
             tally.recent_bought[life] *= kept
             tally.recent_won[life] *= kept
-        tally.seen = time
 
 
 @kernel
@@ -109,9 +110,11 @@ def _count(tables: Tables, visits: Array, items: Array, index: int) -> None:
         keys, dwell = (item.item, _category_key(item.category), SHOP), np.log1p(item.dwell / 1000)
         for level in range(3 if item.stays else 1):
             tally = tallies[slot_of(tallies, keys[level])]
-            tables.sizes[0] += tally.key == 0
-            tally.key = keys[level]
+            if tally.key == 0:
+                tables.sizes[0] += 1
+                tally.key, tally.seen = keys[level], visit.last
             _fade(tally, visit.last)
+            tally.seen = max(tally.seen, visit.last)
             tally.bought += item.bought
             if item.stays:
                 is_last = item.last_place == visit.length - 1
@@ -120,6 +123,8 @@ def _count(tables: Tables, visits: Array, items: Array, index: int) -> None:
                 tally.carted_won += item.carts > 0 and visit.bought
                 tally.repeated += item.clicks > 1
                 tally.repeated_won += item.clicks > 1 and visit.bought
+                tally.entered += at == visit.start
+                tally.entered_won += at == visit.start and visit.bought
                 tally.left += is_last
                 tally.left_won += is_last and visit.bought
                 tally.dwell += dwell

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from willbuy.engine.columns import OWN_ITEM, OWN_VISIT, PAPER_ITEM, PAPER_VISIT, names
+from willbuy.engine.columns import ITEM_FEATURES, PAPER_ITEM, PAPER_VISIT, VISIT_FEATURES, names
 from willbuy.offline.training.boosting import Boosting
 from willbuy.offline.training.network import Descent
 from willbuy.schemas.errors import WillbuyError
@@ -29,12 +29,12 @@ class Recipe:
 def _to_size(rarer: int) -> dict[str, Any]:
     """Let capacity follow the data: small trees for hundreds of buyers, larger for 100,000s."""
     return {
-        "max_depth": int(np.interp(np.log10(rarer), [3, 5], [4, 6.5])),
+        "max_depth": int(np.interp(np.log10(rarer), [3, 5], [3.5, 6.5])),
         "eta": np.interp(np.log10(rarer), [3, 5], [0.05, 0.12]),
-        "min_child_weight": 5,
+        "min_child_weight": 12,
         "lambda": 20,
         "subsample": 0.8,
-        "colsample_bytree": 0.5,
+        "colsample_bytree": 0.4,
         "max_bin": 64,
         "eval_metric": "logloss",
     }
@@ -44,7 +44,7 @@ def _of_paper(rarer: int) -> dict[str, Any]:
     return {
         "max_depth": 10,
         "eta": 0.05,
-        "min_child_weight": 50,
+        "min_child_weight": 120,
         "subsample": 0.8,
         "eval_metric": "auc",
     }
@@ -56,8 +56,17 @@ def _paper(*learners: Boosting | Descent, indicators: int = 5000, pruned: bool =
 
 
 _GBM = Boosting(_of_paper, most_trees=600, patience=40)
-_VISIT = names(PAPER_VISIT + OWN_VISIT)
-_ITEM = names(PAPER_ITEM + OWN_ITEM)
+# All-time totals only ever grow, so tomorrow's lie beyond all that was trained on.
+_TOTALS = ("clicked_sum", "ever_bought", "bought_sum", "bought_clicks_sum", "last_clicked")
+_LEFT_OUT = {
+    *_TOTALS,
+    "clicked",
+    "bought",
+    "bought_clicks",
+    *(f"from_{4 * at}h" for at in range(6)),
+}
+_VISIT = tuple(name for name in names(VISIT_FEATURES) if name not in _LEFT_OUT)
+_ITEM = tuple(name for name in names(ITEM_FEATURES) if name not in _LEFT_OUT)
 _CONTEXT = ("clicks", "distinct", "duration", "clicks_max", "carts", "sells_max", "sells_mean")
 
 DEFAULT = Recipe((Boosting(_to_size, most_trees=300, patience=25),), _VISIT, _ITEM, _CONTEXT)
