@@ -92,6 +92,9 @@ def overview(
     total, moments = quality.total, _moments(summaries, now)
     likeliest = {score.session: score for each in alive for score in each.likeliest}
     left = {visit.id: visit for each in alive for visit in each.left}
+    for visit in left.values():  # A lead may be a second old: hours, in a fast replay.
+        if (lead := likeliest.get(visit.session)) and lead.ts < visit.ended_at:
+            del likeliest[visit.session]
     return Overview(
         at=now,
         workers=list(map(_running, alive)),

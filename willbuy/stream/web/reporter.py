@@ -44,24 +44,29 @@ class Reporter:
         self._watched: Array = np.empty(0, np.int64)
         self._open_sessions = 0
         self._likeliest: list[Lead] = []
+        self._offsets: deque[int] = deque(maxlen=3)  # at the latest looks
         self._seen: object = None
         self._written: Summary | None = None
         self._written_at, self._can_write = 0.0, True
 
     async def look(self) -> None:
         """Find the likeliest buyers. It waits for the stream, so `beat` runs apart from it."""
-        follower, version = self._worker.follower, self._worker.version
-        state = (follower.offset, self._worker.activity.predictions, version and version.name)
-        # Twice for each state: the visits that a block ends are taken out a moment after it.
-        if self._seen != (state, True):
-            self._seen = (state, self._seen == (state, False))
-            sessions = np.union1d(self._watched, self._worker.activity.take_leads())
+        follower, activity = self._worker.follower, self._worker.activity
+        # Once more after the last block: the visits that it ends are taken out a moment later.
+        self._offsets.append(follower.offset)
+        if len(self._offsets) < 3 or self._offsets[0] != follower.offset:
+            self._open_sessions = await follower.ask(lambda replica: len(replica.timeline.sessions))
+        version = self._worker.version
+        state = (self._open_sessions, activity.events, version and version.name)
+        if state != self._seen:
+            self._seen, sessions = state, np.union1d(self._watched, activity.take_leads())
             await follower.ask(lambda replica: self._rank(replica, sessions))
 
     async def beat(self) -> None:
         self._count_second()
         summary = self.summary()
-        if summary != self._written or time.monotonic() - self._written_at > HEARTBEAT / SECOND:
+        has_news = not self._written or _timeless(summary) != _timeless(self._written)
+        if has_news or time.monotonic() - self._written_at > HEARTBEAT / SECOND:
             await self._write(summary)
 
     async def sign_off(self) -> None:
@@ -103,16 +108,16 @@ class Reporter:
         )
 
     def _rank(self, replica: Replica, sessions: Array) -> None:
-        self._open_sessions, self._likeliest = len(replica.timeline.sessions), []
+        likeliest = []
         if (version := replica.serving.version) and len(sessions):
             visits = replica.open_visits(sessions)
             visits = visits[visits.spans["stop"] == visits.spans["split"]]  # with no buy yet
             if len(visits):
                 probability = version.model.score_open(replica.describe(visits)).probability
                 visits = visits[np.argsort(-probability)[:_RUNNERS_UP]]
-                self._likeliest = _leads(replica, visits[:SHOWN])
+                likeliest = _leads(replica, visits[:SHOWN])
             sessions = visits.spans["session"]
-        self._watched = sessions[:_RUNNERS_UP].copy()
+        self._likeliest, self._watched = likeliest, sessions[:_RUNNERS_UP].copy()
 
     def _partitions(self) -> list[Partition]:
         worker = self._worker
@@ -159,6 +164,11 @@ class Reporter:
             self._can_write = False
         else:
             self._written, self._written_at, self._can_write = summary, time.monotonic(), True
+
+
+def _timeless(summary: Summary) -> Summary:
+    """In a quiet shop the wall clock moves event time on, which is no news."""
+    return msgspec.structs.replace(summary, time=None, holds_time="")
 
 
 def _leads(replica: Replica, visits: Visits) -> list[Lead]:

@@ -16,12 +16,12 @@ function shape(tag, attributes, ...children) {
   return made;
 }
 
-// Round values that enclose zero and all of `values`.
+// Round values that enclose zero and `values`. A slight dip under zero gets no step of its own.
 function ticks(values, least, steps) {
   const low = Math.min(0, ...values), high = Math.max(least, ...values);
   const rough = (high - low) / steps, power = 10 ** Math.floor(Math.log10(rough));
   const step = power * [1, 2, 5, 10].find((each) => each * power >= rough);
-  const first = Math.floor(low / step), last = Math.ceil(high / step);
+  const first = Math.floor(low / step + 0.1), last = Math.ceil(high / step);
   return Array.from({ length: last - first + 1 }, (_, at) => (first + at) * step);
 }
 
