@@ -178,6 +178,7 @@ def test_with_carts_off_they_are_ignored(read):
 def test_clicks_without_buys_are_unlabelled(read):
     log = read({"clicks.dat": CLICKS, "buys.dat": ""})
     assert not log.labelled
+    assert "buys.dat has no rows" in log.report()
     assert not any(chunk.rows["labelled"].any() for chunk in log.chunks())
 
 

@@ -84,8 +84,9 @@ class _Reading:
         self._horizon = time.time_ns() // 10**6 + MAX_AHEAD
 
     def add(self, source: str, unit: str, blocks: Iterable[Cells], kind: int | None) -> None:
-        mapping = self.mapping
+        mapping, rows = self.mapping, 0
         for cells in blocks:
+            rows += len(cells.rows) + len(cells.faults)
             if kind is None:
                 kind = BUY if "quantity" in cells.taken and "type" not in cells.taken else CLICK
             checked = check(cells, mapping, kind)
@@ -96,6 +97,8 @@ class _Reading:
             self._report.add(source, unit, cells, checked)
             self._report.refuse_bad_rows(more_to_come=True)
             self._events.add(checked.events.drop("record"))
+        if not rows:
+            self._report.notes.append(f"Mind: {source} has no rows.")
 
     def finish(self, sources: str) -> Log:
         self._report.refuse_bad_rows()
