@@ -84,10 +84,26 @@ def describe(
     """
     asked = interests(visits, with_buys=False)
     turns = np.searchsorted(counted_at, asof)
-    return features_of(visits, asked, counts.read(asked, turns, interests(counted, with_buys=True)))
+    return _features_of(
+        visits, asked, counts.read(asked, turns, interests(counted, with_buys=True))
+    )
 
 
-def features_of(visits: Visits, asked: Interests, known: Known) -> Features:
+def describe_in_hindsight(counts: Counts, visits: Visits, is_counted: Array) -> Features:
+    """Describe visits as the paper does: by a whole period's counts, less each visit's own share.
+
+    Only the paper's features are free of that share.
+    """
+    asked, whole = interests(visits, with_buys=False), interests(visits, with_buys=True)
+    asked.visits["counted"] = is_counted & ~whole.visits["bot"]
+    sizes = asked.visits["stop"] - asked.visits["start"]
+    bought = whole.items["bought"][whole.items["stays"] > 0]
+    asked.items["bought"] = bought & asked.visits["counted"].repeat(sizes)
+    turns, nothing = np.zeros(len(visits), np.int64), interests(NO_VISITS, with_buys=True)
+    return _features_of(visits, asked, counts.read(asked, turns, nothing))
+
+
+def _features_of(visits: Visits, asked: Interests, known: Known) -> Features:
     """Work out the features from what the counts held."""
     by_visit = np.zeros((len(asked.visits), len(VISIT_FEATURES)), np.float32)
     by_item = np.zeros((len(asked.items), len(ITEM_FEATURES)), np.float32)

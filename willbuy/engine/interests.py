@@ -38,7 +38,8 @@ OUTLINE = np.dtype(
         ("length", "<i2"),  # how many clicks and carts they cover
         ("bot", "?"),
         ("bought", "?"),
-        ("spare", "<i4"),
+        ("counted", "?"),  # set to read counts that hold the visit, without its own share
+        ("spare", "u1", 3),
     ]
 )
 

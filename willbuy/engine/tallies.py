@@ -154,6 +154,8 @@ def _read(
     for at in range(visit.start, visit.stop):
         known.items[at] = tallies[slot_of(tallies, items[at].item)]
         known.categories[at] = tallies[slot_of(tallies, _category_key(items[at].category))]
+        known.items[at].clicked -= visit.counted
+        known.items[at].bought -= items[at].bought
         _fade(known.items[at], visit.last)
         _fade(known.categories[at], visit.last)
         for before in range(visit.start, at):
@@ -161,8 +163,9 @@ def _read(
             if pair.key == 0:
                 continue
             one, two = known.items[at], known.items[before]
-            clicked = _cosine(pair.clicked, one.clicked, two.clicked)
-            bought = _cosine(pair.bought, one.bought, two.bought)
+            clicked = _cosine(pair.clicked - visit.counted, one.clicked, two.clicked)
+            own = items[at].bought and items[before].bought
+            bought = _cosine(pair.bought - own, one.bought, two.bought)
             weight = items[at].clicks + items[before].clicks
             ratio = bought / clicked * weight if clicked else 0.0
             values = (clicked, clicked * weight, bought, ratio)

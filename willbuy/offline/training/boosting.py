@@ -1,6 +1,5 @@
 """Gradient-boosted trees: trained by XGBoost, and handed over as the engine's arrays."""
 
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -21,9 +20,9 @@ _BATCH = 50_000  # visits whose input is built at once
 
 @dataclass(frozen=True, slots=True)
 class Boosting:
-    """XGBoost's parameters, given how many rows have the rarer label, and when to stop."""
+    """XGBoost's parameters, given the rows of the rarer label and their echoes; when to stop."""
 
-    parameters: Callable[[int], dict[str, Any]]
+    parameters: Callable[[int, float], dict[str, Any]]
     most_trees: int
     patience: int
 
@@ -44,14 +43,14 @@ class Boosting:
     ) -> xgboost.Booster:
         rarer = min(np.count_nonzero(train.labels), np.count_nonzero(~train.labels))
         parameters = {"objective": "binary:logistic", "base_score": prior(train), "seed": run.seed}
-        parameters |= {"max_bin": 256} | self.parameters(int(rarer))
+        parameters |= {"max_bin": 256} | self.parameters(int(rarer), train.echoes)
         # Threads gain little on few rows, and wait for each other when a worker shares the cores.
         parameters["nthread"] = threads = 0 if len(train.labels) > _MANY_ROWS else 1
-        binned = functools.partial(
-            xgboost.QuantileDMatrix, max_bin=parameters["max_bin"], nthread=threads
-        )
-        matrix = binned(_Batches(inputs, train))
-        watched = binned(_Batches(inputs, valid), ref=matrix) if valid else None
+        bins, watched = parameters["max_bin"], None
+        matrix = xgboost.QuantileDMatrix(_Batches(inputs, train), max_bin=bins, nthread=threads)
+        if valid:  # Not binned: XGBoost would look up every indicator of every row, each round.
+            data = matrix_of(inputs, valid)
+            watched = xgboost.DMatrix(data, valid.labels, weight=valid.weights, nthread=threads)
         step = f"Growing {'item' if inputs.item else 'visit'} trees"
         return xgboost.train(
             parameters,

@@ -30,6 +30,7 @@ class Rows:
     features: Features
     labels: Array
     weights: Array
+    echoes: float = 1.0  # how many of the rows tell of one buyer, as its prefixes do
 
     @property
     def has_both_labels(self) -> bool:
@@ -79,7 +80,8 @@ class Examples:
         return self if kept.all() else self[kept]
 
     def by_visit(self) -> Rows:
-        return Rows(self.features, self.bought, self.weights)
+        visits = np.unique((self.labels["session"] + self.labels["last"])[self.bought])
+        return Rows(self.features, self.bought, self.weights, self.buyers / max(len(visits), 1))
 
     def by_item(self) -> Rows:
         return Rows(self.features, self.item_bought, self.weights.repeat(self.features.sizes))

@@ -26,13 +26,14 @@ class Recipe:
     as_in_paper: bool = False
 
 
-def _to_size(rarer: int) -> dict[str, Any]:
+def _to_size(rarer: int, echoes: float) -> dict[str, Any]:
     """Let capacity follow the data: small trees for hundreds of buyers, larger for 100,000s."""
+    leaf = max(12, 3 * echoes**2)  # One long visit's prefixes must not fill a leaf.
     return {
         "max_depth": int(np.interp(np.log10(rarer), [3, 5], [3.5, 6.5])),
         "eta": np.interp(np.log10(rarer), [3, 5], [0.05, 0.12]),
-        "min_child_weight": 12,
-        "lambda": 20,
+        "min_child_weight": leaf,
+        "lambda": 2 * leaf,
         "subsample": 0.8,
         "colsample_bytree": 0.4,
         "max_bin": 64,
@@ -40,7 +41,7 @@ def _to_size(rarer: int) -> dict[str, Any]:
     }
 
 
-def _of_paper(rarer: int) -> dict[str, Any]:
+def _of_paper(rarer: int, echoes: float) -> dict[str, Any]:
     return {
         "max_depth": 10,
         "eta": 0.05,

@@ -1,0 +1,100 @@
+import importlib.util
+import sys
+
+import numpy as np
+import pytest
+
+from willbuy.engine.model import Model
+from willbuy.offline.training.building import build_dataset
+from willbuy.offline.training.fitting import fit, refit, train
+from willbuy.offline.training.quality import Answers, gains, simple_rule
+from willbuy.offline.training.recipes import DEFAULT, RECIPES, recipe_named
+from willbuy.offline.training.run import Run
+from willbuy.offline.training.thresholds import _best_alpha
+from willbuy.schemas.errors import WillbuyError
+from willbuy.schemas.times import DAWN, FOREVER
+
+
+def assert_calibrated(answers):
+    """Allow for the noise of both the tuning's buyers and these."""
+    assert answers.probability.sum() == pytest.approx(answers.bought.sum(), rel=0.25, abs=12)
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_every_recipe_learns_and_is_calibrated_also_where_pruning_drops(name, dataset, model):
+    if name not in ("default", "paper-gbm") and not importlib.util.find_spec("torch"):
+        pytest.skip("torch is not installed")
+    # A random split, so that nothing drifts.
+    lots = np.random.default_rng(0).integers(4, size=len(dataset.visits))
+    parts = dataset.visits[lots < 2], dataset.visits[lots == 2]
+    test = dataset.visits[lots == 3]
+    files = Model(fit(RECIPES[name], *parts, Run()), model.live).to_files()
+    cascade = Model.from_files(files).finished
+    answers = Answers.of(cascade, test)
+    quality = answers.quality()
+    assert quality.auc > 0.65 and quality.score > 0.15 * quality.max_score
+    assert quality.calibration_error < 0.015
+    assert_calibrated(answers)
+    assert 0 < cascade.score(test.features).item_probability.max() <= 1
+    if RECIPES[name].pruned:
+        is_dropped = np.ones(len(test), bool)
+        is_dropped[cascade.gate(test.features)[1]] = False
+        assert is_dropped.mean() > 0.3 and not answers.will_buy[is_dropped].any()
+        assert_calibrated(answers[is_dropped])
+
+
+def test_the_same_data_and_seed_give_the_same_model(model, halves):
+    assert train(DEFAULT, halves[0], Run(seed=0)).to_files() == model.to_files()
+    assert train(DEFAULT, halves[0], Run(seed=1)).to_files() != model.to_files()
+
+
+def test_the_same_seed_gives_the_same_network(halves):
+    pytest.importorskip("torch")
+    parts = halves[0].visits[:2000], halves[1].visits[:2000]
+    assert fit(RECIPES["paper-nn"], *parts, Run()) == fit(RECIPES["paper-nn"], *parts, Run())
+
+
+def test_the_model_beats_the_simple_rule_and_on_prefixes_the_live_model_beats_it(model, halves):
+    known, later = halves
+    assert (
+        Answers.of(model.finished, later.visits).auc()
+        > simple_rule(known.visits, later.visits).auc()
+    )
+    live, finished = (Answers.of(each, later.prefixes) for each in (model.live, model.finished))
+    assert live.quality().log_loss < finished.quality().log_loss
+
+
+def test_algorithm_1_finds_the_best_thresholds_for_one_item_visits(dataset):
+    random = np.random.default_rng(0)
+    labels = dataset.visits.labels[:400]
+    bought = labels["basket"] > 0
+    visit, item = (random.random((2, 400)) * 3 + bought).round() / 5 + 0.1
+    gain = gains(np.array(True), bought, bought / labels["basket"].clip(1), 0.05)
+    alpha, beta = _best_alpha(visit, item[None], bought[None], labels, 0.05)
+    cuts = np.arange(6) / 5
+    best = max(gain[(visit > one) & (item > two)].sum() for one in cuts for two in cuts)
+    assert gain[(visit > alpha) & (item > beta[0])].sum() == pytest.approx(best)
+
+
+def test_a_recipe_that_cannot_run_says_what_to_do(monkeypatch):
+    with pytest.raises(WillbuyError, match="Choose from default, "):
+        recipe_named("best")
+    monkeypatch.setitem(sys.modules, "torch", None)
+    with pytest.raises(WillbuyError, match="extra `nn`"):
+        recipe_named("paper")
+    assert recipe_named("paper-gbm") is RECIPES["paper-gbm"]
+
+
+def test_on_a_real_shop_paper_gbm_matches_an_independent_one_and_default_beats_it(
+    real_data, past_of
+):
+    visits = build_dataset(past_of(real_data / "electronics"), DAWN, FOREVER, Run()).visits
+    assert (len(visits), visits.buyers) == (42_833, 1624)
+    known, test = visits[: len(visits) * 3 // 4], visits[len(visits) * 3 // 4 :]
+    parts = known[: len(known) * 3 // 4], known[len(known) * 3 // 4 :]
+    paper, ours = (
+        Answers.of(refit(recipe, fit(recipe, *parts, Run()), known, Run()), test).quality()
+        for recipe in (RECIPES["paper-gbm"], DEFAULT)
+    )
+    assert paper.auc >= 0.800 - 0.015 and paper.score >= 185.6 * 0.93
+    assert ours.auc > paper.auc and ours.score > paper.score
