@@ -36,7 +36,7 @@ class Gate(msgspec.Struct, frozen=True):
 
     first: Stage
     rule: Thresholds
-    slope: float = 1.0  # calibrates the first model again, on the visits that stop here
+    slope: float = 1.0  # calibrates what is published for a visit, without moving the gate
     intercept: float = 0.0
 
     def __call__(self, features: Features) -> tuple[Array, Array]:

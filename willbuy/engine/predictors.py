@@ -102,20 +102,20 @@ class Trees(msgspec.Struct, frozen=True, tag="trees"):
             raise ValueError("a tree points outside itself")
 
     def logits(self, features: Features) -> Array:
-        return self.bias + _sum_leaves(*self._arrays(), self._matrix(features))
+        return self.bias + _sum_leaves(*self._walk(features))
 
     def contributions(self, features: Features) -> Array:
         """Give how far each named input moved each row's logit."""
-        return _trace_paths(*self._arrays(), self._matrix(features))[:, : len(self.inputs.names)]
+        return _trace_paths(*self._walk(features))[:, : len(self.inputs.names)]
 
     def _arrays(self) -> tuple[Array, Array]:
         return np.frombuffer(self.trees, TREE), np.frombuffer(self.nodes, NODE)
 
-    def _matrix(self, features: Features) -> Array:
-        dense = self.inputs.dense(features)
-        if not self.inputs.vocabulary:
-            return dense
-        return np.hstack((dense, self.inputs.indicators(features).toarray()))
+    def _walk(self, features: Features) -> tuple[Array, Array, Array, bool]:
+        matrix, is_sparse = self.inputs.dense(features), bool(self.inputs.vocabulary)
+        if is_sparse:
+            matrix = np.hstack((matrix, self.inputs.indicators(features).toarray()))
+        return *self._arrays(), matrix, is_sparse
 
 
 class Network(msgspec.Struct, frozen=True, tag="network"):
@@ -169,13 +169,16 @@ def logit(probability: Array) -> Array:
 
 
 @kernel
-def _child(node: np.record, value: float) -> int:
-    goes_right = node.zero_right != 0 if value == 0 else value >= node.threshold
-    return np.uint32(node.left + np.uint32(goes_right))  # type: ignore[return-value]
+def _child(node: np.record, value: float, is_sparse: bool) -> int:
+    """Take no branch that depends on the value: it would be mispredicted half of the time."""
+    goes_right = value >= node.threshold
+    if is_sparse:
+        goes_right = (value == 0) & (node.zero_right != 0) | (value != 0) & goes_right
+    return node.left + goes_right  # type: ignore[no-any-return]
 
 
 @kernel
-def _sum_leaves(trees: Array, nodes: Array, matrix: Array) -> Array:
+def _sum_leaves(trees: Array, nodes: Array, matrix: Array, is_sparse: bool) -> Array:
     totals, at = np.zeros(len(matrix)), np.empty(_BLOCK, np.uint32)
     for start in range(0, len(matrix), _BLOCK):
         block, sums = matrix[start : start + _BLOCK], totals[start : start + _BLOCK]
@@ -185,20 +188,20 @@ def _sum_leaves(trees: Array, nodes: Array, matrix: Array) -> Array:
             for _ in range(trees[tree].depth):
                 for row in range(len(block)):
                     node = nodes[at[row]]
-                    at[row] = _child(node, block[row, node.column])
+                    at[row] = _child(node, block[row, node.column], is_sparse)
             for row in range(len(block)):
                 sums[row] += nodes[at[row]].value
     return totals
 
 
 @kernel
-def _trace_paths(trees: Array, nodes: Array, matrix: Array) -> Array:
+def _trace_paths(trees: Array, nodes: Array, matrix: Array, is_sparse: bool) -> Array:
     moved = np.zeros(matrix.shape)
     for row in range(len(matrix)):
         for tree in range(len(trees)):
             node = nodes[trees[tree].root]
             for _ in range(trees[tree].depth):
-                child = nodes[_child(node, matrix[row, node.column])]
+                child = nodes[_child(node, matrix[row, node.column], is_sparse)]
                 moved[row, node.column] += child.value - node.value
                 node = child
     return moved

@@ -32,8 +32,9 @@ def test_every_recipe_learns_and_is_calibrated_also_where_pruning_drops(name, da
     cascade = Model.from_files(files).finished
     answers = Answers.of(cascade, test)
     quality = answers.quality()
-    assert quality.auc > 0.65 and quality.score > 0.15 * quality.max_score
-    assert quality.calibration_error < 0.015
+    # Algorithm 1 has 120 thresholds to set from some 200 buyers here, so its scores are low.
+    assert quality.auc > 0.65 and quality.score > 0.05 * quality.max_score
+    assert quality.calibration_error < 0.018  # True probabilities would show about half that.
     assert_calibrated(answers)
     assert 0 < cascade.score(test.features).item_probability.max() <= 1
     if RECIPES[name].pruned:

@@ -86,7 +86,7 @@ def export(booster: xgboost.Booster, inputs: Inputs, base_score: float) -> Trees
     model = msgspec.json.decode(booster.save_raw("json"))["learner"]["gradient_booster"]["model"]
     trees, nodes, root = np.zeros(len(model["trees"]), TREE), [np.empty(0, NODE)], 0
     for index, tree in enumerate(model["trees"]):
-        own, depth = _nodes_of(tree, is_sparse=bool(inputs.vocabulary))
+        own, depth = _nodes_of(tree)
         own["left"] += root
         trees[index] = root, depth
         nodes.append(own)
@@ -95,7 +95,7 @@ def export(booster: xgboost.Booster, inputs: Inputs, base_score: float) -> Trees
     return Trees(inputs, bias, trees.tobytes(), np.concatenate(nodes).tobytes())
 
 
-def _nodes_of(tree: dict[str, Any], *, is_sparse: bool) -> tuple[Array, int]:
+def _nodes_of(tree: dict[str, Any]) -> tuple[Array, int]:
     lefts, covers, values = tree["left_children"], tree["sum_hessian"], tree["split_conditions"]
     left, thresholds = np.array(lefts), np.array(values, np.float32)
     is_leaf, depths = left < 0, [0] * len(lefts)
@@ -108,8 +108,7 @@ def _nodes_of(tree: dict[str, Any], *, is_sparse: bool) -> tuple[Array, int]:
     nodes["left"] = np.where(is_leaf, np.arange(len(left)), left)
     nodes["threshold"] = np.where(is_leaf, np.nan, thresholds)
     nodes["column"], nodes["value"] = tree["split_indices"], values
-    zero_right = np.equal(tree["default_left"], 0) if is_sparse else thresholds <= 0
-    nodes["zero_right"] = zero_right & ~is_leaf
+    nodes["zero_right"] = np.equal(tree["default_left"], 0) & ~is_leaf
     return nodes, depths[0]
 
 

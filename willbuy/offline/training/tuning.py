@@ -46,10 +46,14 @@ def calibrated(stage: Stage, rows: Rows) -> Stage:
 
 
 def _tune_gate(gate: Gate, valid: Examples) -> tuple[Gate, Examples]:
-    """Calibrate for the visits that stop at the gate, and give those that pass."""
+    """Calibrate the gate's model, and give the visits that pass.
+
+    All visits calibrate: alpha was chosen to leave few of these buyers among those that stop, so
+    they alone would give too low a probability.
+    """
     first = gate.first(valid.features)
     passes = gate.rule.within_reach(first, valid.features.sizes)
-    line = _best_line(logit(first[~passes]), valid[~passes].by_visit(), gate.slope, gate.intercept)
+    line = _best_line(logit(first), valid.by_visit(), gate.slope, gate.intercept)
     return Gate(gate.first, gate.rule, *line), valid[passes]
 
 
