@@ -14,7 +14,7 @@ from willbuy.engine.predictors import NODE, TREE, Inputs, Trees, logit
 from willbuy.offline.training.examples import Rows
 from willbuy.offline.training.run import Run
 
-_MANY_ROWS = 100_000
+_MANY_ROWS = 20_000
 _BATCH = 50_000  # visits whose input is built at once
 
 
