@@ -15,8 +15,9 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 demo: .venv/installed
 	$(BIN)/willbuy demo $(ARGS)
 
+# Three processes even on two cores: many tests spend their time waiting for Kafka.
 test: lint
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist worksteal $(ARGS)
 
 lint: .venv/with-$(EXTRAS)
 	$(BIN)/ruff check
@@ -25,7 +26,7 @@ lint: .venv/with-$(EXTRAS)
 	$(BIN)/lint-imports
 
 soak: .venv/with-$(EXTRAS)
-	$(BIN)/pytest -m soak $(ARGS)
+	$(BIN)/pytest --numprocesses 3 -m soak $(ARGS)
 
 bench: .venv/with-bench
 	$(BIN)/python -m benchmarks.throughput $(ARGS)

@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.shops import START, Event, events_of, in_lots, logs, slow_visits, visits_of
-from willbuy.engine.known import Recent, merge
+from willbuy.engine.known import merge
+from willbuy.engine.latest import LatestVisits
 from willbuy.engine.sessions import Sessions, finish_all
 from willbuy.engine.visits import cut
 from willbuy.schemas.events import BUY
@@ -65,13 +66,13 @@ def test_each_visit_is_counted_once_at_its_end_wherever_it_is_known_from(rows, s
 
 
 @given(logs(), sizes, st.integers(-59_999, 59_999))
-def test_a_copy_with_other_timestamps_is_counted_once_and_never_before_its_twin_ends(
+def test_a_copy_with_coarser_timestamps_is_counted_once_and_never_before_its_twin_ends(
     rows, sizes, shift
 ):
-    history = [row._replace(ts=row.ts + shift) for row in rows]
-    counted, seen = merged(history, rows, sizes)
+    history = [row._replace(ts=row.ts // MINUTE * MINUTE) for row in rows]
+    counted, seen = merged(history, [row._replace(ts=row.ts + shift) for row in history], sizes)
     ends = [
-        (visit.clicks[-1].ts + HOUR - min(shift, 0), visit) for visit in slow_visits(history)[0]
+        (visit.clicks[-1].ts + HOUR + max(shift, 0), visit) for visit in slow_visits(history)[0]
     ]
     assert sorted(counted) == sorted(ends)
     assert all(is_held for _, is_held in seen)
@@ -92,9 +93,14 @@ def test_the_visit_after_one_cut_at_24_hours_is_no_copy_of_it():
     assert [is_held for _, is_held in seen] == [True, False]
 
 
+def test_the_second_half_of_a_split_visit_is_no_copy_of_the_first():
+    counted, seen = merged([Event("1", START)], [Event("1", START + 5000)])
+    assert len(counted) == 2 and not seen[0][1]
+
+
 def test_counts_need_rebuilding_only_for_history_that_the_stream_did_not_bring():
     done = [Event("1", START), Event("1", START + 1, kind=BUY), Event("2", START + MINUTE)]
-    recent, now = Recent(DAWN), START + 2 * HOUR
+    recent, now = LatestVisits(DAWN), START + 2 * HOUR
     recent.add(Past(done).all, HOUR)
     assert recent.cover(Past(done), now)
     assert recent.cover(Past([*done, Event("still open", now - MINUTE)]), now)
@@ -102,4 +108,4 @@ def test_counts_need_rebuilding_only_for_history_that_the_stream_did_not_bring()
     assert not recent.cover(Past(done[:1]), now)
     goes_on = [Event("2", START + at * MINUTE) for at in (1, 50, 100)]
     assert not recent.cover(Past(goes_on), now)
-    assert not Recent(now).cover(Past(done), now)
+    assert not LatestVisits(now).cover(Past(done), now)

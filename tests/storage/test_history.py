@@ -64,8 +64,7 @@ def test_a_later_export_keeps_the_buys_that_an_earlier_one_cut_off(home):
 def test_a_stream_s_copies_count_only_without_the_file_that_holds_them_too(home):
     add(home, DAYS[:4])
     with History(home) as history:
-        archived = history.archive(finished(DAYS[2:]), "stream", "topic")
-        history.move_cursor("stream", 1, [])
+        archived = history.archive(finished(DAYS[2:]), "stream", "topic", [])
         history.commit()
     assert archived.visits == 2 and [visit.session for visit in held(home)] == list("012345")
     alone = Past(home, [archived]).between(START, FOREVER)
@@ -107,7 +106,7 @@ def test_another_timeout_a_damaged_file_and_a_newer_format_are_refused(home):
         held(msgspec.structs.replace(home, timeout="30m"))
     folder = History(home).folder
     (folder / part.chunks[0].file).write_bytes(b"not Parquet")
-    with pytest.raises(WillbuyError, match="cannot be read"):
+    with pytest.raises(WillbuyError, match=f"history drop {part.id}"):
         held(home)
     (folder / "index.json").write_text('{"format": 2}')
     with pytest.raises(WillbuyError, match="newer willbuy"):

@@ -132,14 +132,17 @@ def test_a_bot_is_one_visit_and_holds_nobody_up(willbuy, settings, trained):
     shop, began = Shop(settings), now() - DAY
     for at in range(100_000):
         shop.send("clicks", "bot", began + at, f"{at:0400}" if at < 4000 else uuid.uuid4().hex * 4)
+        if at % 20 == 0:
+            shop.send("buys", "bot", began + at, f"{at:0400}")
         shop.producer.poll(0)
     shop.flush()
     shop.send("clicks", "visitor", began + 100_000)
     shop.send("buys", "later", began + 2 * HOUR)
     shop.flush()
     start_worker(willbuy)
-    clicks = {each["session"]: each["clicks"] for each in await_messages(settings, 2)}
-    assert clicks == {"bot": 100_000, "visitor": 1}
+    found = await_messages(settings, 2)
+    sizes = {each["session"]: (each["clicks"], len(each["bought"])) for each in found}
+    assert sizes == {"bot": (100_000, 200), "visitor": (1, 0)}
 
 
 def test_what_cannot_work_stops_with_a_remedy_that_works(willbuy, settings, trained):

@@ -93,13 +93,14 @@ def test_a_swap_rebuilds_the_counts_only_for_visits_that_the_worker_has_not_coun
     until(lambda: len(published(settings)) > 500)
     replay.kill()
 
-    (damaged := registry.folder / "v2" / "counts.bin").rename(kept := willbuy.folder / "kept")
-    assert "v2 is damaged" in willbuy("models", "promote", "v2", code=1).stderr
+    only_v2_s = History(settings).folder / registry.manifest("v2").parts[1].chunks[0].file
+    damaged = only_v2_s if rebuilds else registry.folder / "v2" / "counts.bin"
+    damaged.write_bytes((sound := damaged.read_bytes())[:-1])
+    assert "damaged" in willbuy("models", "promote", "v2", code=1).stderr
     pointer = registry.folder / "current.json"
     pointer.write_text(pointer.read_text().replace('"current": "v1"', '"current": "v2"'))
-    worker.wait_for("Not swapping: Model v2 is damaged")
-    kept.rename(damaged)
-    willbuy("models", "promote", "v2")
+    worker.wait_for("Not swapping: Model v2")
+    damaged.write_bytes(sound)
     worker.wait_for("Serving model v2")
     willbuy(*arguments)
 

@@ -1,7 +1,6 @@
 """Commands that read or write logs and predictions."""
 
 import functools
-import time
 from pathlib import Path
 from typing import Annotated
 
@@ -11,7 +10,7 @@ import typer
 from willbuy.cli.command import with_settings
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.settings import Settings
-from willbuy.schemas.times import format_instant
+from willbuy.schemas.times import format_instant, wall_clock
 
 commands = typer.Typer()
 
@@ -87,7 +86,7 @@ def audience(
     from willbuy.offline.audience import choose, write_audience
     from willbuy.stream.audience import read_recent
 
-    recent = asyncio.run(read_recent(settings, since, time.time_ns() // 10**6))
+    recent = asyncio.run(read_recent(settings, since, wall_clock()))
     chosen = choose(recent.visits, recent.seen, settings.timeout_ms, top, min_probability)
     write_audience(out, chosen)
     _say(

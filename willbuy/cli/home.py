@@ -141,7 +141,7 @@ def drop(
     with History(settings) as held:
         count = held.drop(parts or [], *period)
         held.commit()
-    typer.echo(f"Dropped {count:,} visits. The current model keeps them until the next retrain.")
+    typer.echo(f"Dropped {count:,} visits. Run `willbuy retrain` for a model without them.")
 
 
 def _minute(ms: int) -> str:

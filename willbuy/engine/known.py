@@ -5,7 +5,6 @@ since an export may have coarser timestamps or start in the middle of a visit. T
 is the one counted, and not before both have ended, so that no visit sees its own buys.
 """
 
-from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Protocol
@@ -13,13 +12,10 @@ from typing import Protocol
 import numpy as np
 
 from willbuy.engine.events import select
-from willbuy.engine.kernel import Array, kernel
-from willbuy.engine.keys import mix
+from willbuy.engine.kernel import Array
 from willbuy.engine.sessions import Finished, Sessions
 from willbuy.engine.visits import LONGEST, SPAN, Visits, ranges
-from willbuy.schemas.times import DAWN, MINUTE
-
-_RECENT_VISITS = 500_000
+from willbuy.schemas.times import MINUTE, SECOND
 
 
 class Past(Protocol):
@@ -71,51 +67,6 @@ def merge(past: Past, since: int, finished: Finished, sessions: Sessions) -> Ite
         yield Merged(visits, in_history, counted, at + timeout)
 
 
-class Recent:
-    """The stream's latest visits: enough to tell that new history holds nothing uncounted."""
-
-    def __init__(self, since: int) -> None:
-        self._since = since  # all visits that ended from then on are here
-        self._batches: deque[tuple[Array, Array]] = deque()
-        self._size = 0
-
-    def add(self, visits: Visits, timeout: int) -> None:
-        if len(visits := visits[visits.spans["labelled"]]):
-            self._batches.append((visits.spans, _digests(visits.spans, visits.events.rows)))
-            self._size += len(visits) + 10
-        while self._size > _RECENT_VISITS:
-            spans, _ = self._batches.popleft()
-            self._size, self._since = self._size - len(spans) - 10, spans["last"][-1] + timeout + 1
-
-    def cover(self, past: Past, time: int) -> bool:
-        """Tell whether the counts at `time` are the same with and without these visits."""
-        timeout, batches = (
-            past.timeout,
-            [(np.empty(0, SPAN), np.empty(0, np.int64)), *self._batches],
-        )
-        spans = np.concatenate([spans for spans, _ in batches], dtype=SPAN)
-        digests = np.concatenate([digests for _, digests in batches])
-        for visits in past.pieces(DAWN, time + LONGEST):
-            has_ended = visits.spans["last"] + timeout < time
-            ended, others = select(visits.spans, has_ended), select(visits.spans, ~has_ended)
-            if (
-                not np.isin(_digests(ended, visits.events.rows), digests).all()
-                or (others["first"] + timeout - _slack(timeout) < self._since).any()
-                or len(twins(spans, others, timeout)[0])
-            ):
-                return False
-        return True
-
-
-@kernel
-def _digests(spans: Array, rows: Array) -> Array:
-    digests = spans["session"].copy()
-    for at in range(len(spans)):
-        for row in rows[spans[at].start : spans[at].stop]:
-            digests[at] = mix(mix(digests[at] + row.ts * 4 + row.kind) + row.item) + row.category
-    return digests
-
-
 def held_by(past: Past, visits: Visits) -> Array:
     """Mark the visits that have a twin in the history."""
     is_held = np.zeros(len(visits), bool)
@@ -127,7 +78,7 @@ def held_by(past: Past, visits: Visits) -> Array:
 def twins_in(past: Past, visits: Visits) -> Iterator[tuple[Visits, Array, Array]]:
     """Give pieces of the history, each with the places of twins in `visits` and in the piece."""
     if len(visits):
-        slack, spans = _slack(past.timeout), visits.spans
+        slack, spans = most_slack(past.timeout), visits.spans
         since, until = spans["first"].min() - slack, spans["last"].max() + slack + LONGEST
         for piece in past.pieces(since, until):
             yield piece, *twins(spans, piece.spans, past.timeout)
@@ -135,19 +86,25 @@ def twins_in(past: Past, visits: Visits) -> Iterator[tuple[Visits, Array, Array]
 
 def twins(ours: Array, theirs: Array, timeout: int) -> tuple[Array, Array]:
     """Pair the spans that are copies of one visit."""
-    slack = _slack(timeout)
+    slack = most_slack(timeout)
     near = np.flatnonzero(theirs["first"] <= ours["last"].max(initial=0) + slack)
     order = np.argsort(ours["session"])
     keys, wanted = ours["session"][order], theirs["session"][near]
     starts, stops = keys.searchsorted(wanted), keys.searchsorted(wanted, "right")
     left, right = order[ranges(starts, stops)], np.repeat(near, stops - starts)
     one, two = select(ours, left), select(theirs, right)
-    overlap = (one["first"] <= two["last"] + slack) & (two["first"] <= one["last"] + slack)
+    # A visit that an outage split in two is no copy of itself: allow only for rounding that shows.
+    slacks = np.where(_is_coarse(one) | _is_coarse(two), slack, min(slack, SECOND))
+    overlap = (one["first"] < two["last"] + slacks) & (two["first"] < one["last"] + slacks)
     # A visit that was cut at its longest touches the next one, which is no copy of it.
     overlap &= np.abs(one["first"] - two["first"]) < LONGEST
     return left[overlap], right[overlap]
 
 
-def _slack(timeout: int) -> int:
+def _is_coarse(spans: Array) -> Array:
+    return (spans["first"] % MINUTE == 0) & (spans["last"] % MINUTE == 0)  # type: ignore[no-any-return]
+
+
+def most_slack(timeout: int) -> int:
     """Say how much coarser a copy's timestamps may be."""
     return min(MINUTE, timeout // 2)

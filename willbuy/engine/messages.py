@@ -10,6 +10,9 @@ from willbuy.engine.visits import Visits, ranges
 from willbuy.schemas.events import BUY, CART
 from willbuy.schemas.messages import Item, Prediction, Score
 
+MOST_LISTED = 200
+"""Items in `bought`, and in `carted`. A bot's message must still fit in a Kafka record."""
+
 
 def predictions_of(
     visits: Visits, scores: Scores, in_sample: Array, model: str, timeout: int
@@ -68,7 +71,8 @@ def _facts(
         # A dict drops repeats and keeps the order.
         for owner, item in dict.fromkeys(zip(owners[kinds == kind].tolist(), texts, strict=True)):
             if (held := found[owner]) is not None:
-                held.append(item)
+                if len(held) < MOST_LISTED:
+                    held.append(item)
             elif kind == CART:
                 found[owner] = [item]
         return found

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from willbuy.engine.counts import Counts
 from willbuy.engine.features import describe
 from willbuy.engine.kernel import Array
-from willbuy.engine.known import Past, Recent, merge
+from willbuy.engine.known import Past, merge
+from willbuy.engine.latest import LatestVisits
 from willbuy.engine.model import Model, Scores
 from willbuy.engine.sessions import Finished, Sessions
 from willbuy.engine.visits import Visits
@@ -24,7 +25,7 @@ class Scorer:
 
     def __init__(self, past: Past, counts: Counts, time: int) -> None:
         self.past, self.counts, self.time = past, counts, time
-        self.recent = Recent(time)
+        self.latest = LatestVisits(time)
 
     def advance(
         self,
@@ -46,4 +47,4 @@ class Scorer:
             features = describe(self.counts, visits, ends, merged.counted, merged.counted_at)
             yield Scored(visits, model.score(features), merged.in_history[chosen])
         self.time = finished.time
-        self.recent.add(finished.visits, sessions.timeout)
+        self.latest.add(finished.visits, sessions.timeout)

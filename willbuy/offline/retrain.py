@@ -1,6 +1,5 @@
 """Add data to the history, train a candidate, judge it, refit it on everything, and publish it."""
 
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,7 +22,7 @@ from willbuy.offline.training.trial import HeldOut, Notes, Trial
 from willbuy.offline.training.tuning import tune
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.settings import Settings
-from willbuy.schemas.times import FOREVER, SECOND, format_instant, parse_duration
+from willbuy.schemas.times import FOREVER, format_instant, parse_duration, wall_clock
 from willbuy.storage.history import History
 from willbuy.storage.logs import read_log
 from willbuy.storage.past import Past
@@ -142,7 +141,7 @@ def add_logs(
 
 
 def _settled(history: History, until: int, say: Callable[[str], None]) -> int:
-    settled = min(settled_until(history, int(time.time() * SECOND)), until)
+    settled = min(settled_until(history, wall_clock()), until)
     if waiting := sum(map(len, history.past().pieces(settled, until))):
         say(f"{waiting:,} visits, from {format_instant(settled)} on, wait for late buys.")
     return settled

@@ -15,7 +15,7 @@ from typing import NoReturn
 
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.settings import Settings
-from willbuy.schemas.times import SECOND, format_instant
+from willbuy.schemas.times import SECOND, format_instant, wall_clock
 from willbuy.storage.rounds import Result, record_round
 
 
@@ -30,7 +30,7 @@ def repeat(
             record_round(settings, result, every)
         except (WillbuyError, OSError) as error:
             say(f"The round could not be recorded: {error}")
-        now, version = format_instant(int(time.time() * SECOND)), result.version or "round"
+        now, version = format_instant(wall_clock()), result.version or "round"
         say(f"{now} {version} {result.outcome}. {result.why}")
         time.sleep(max(due - time.monotonic(), 0))
 

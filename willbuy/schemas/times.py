@@ -1,6 +1,7 @@
 """Instants and durations, held everywhere as whole milliseconds."""
 
 import re
+import time
 from datetime import UTC, datetime, timedelta
 
 from willbuy.schemas.errors import WillbuyError
@@ -16,6 +17,10 @@ FOREVER = 2**61
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _UNITS = {"d": DAY, "h": HOUR, "m": MINUTE, "s": SECOND, "ms": 1}
+
+
+def wall_clock() -> int:
+    return time.time_ns() // 10**6
 
 
 def parse_duration(text: str) -> int:

@@ -7,6 +7,7 @@ stand. In a file, the head comes first and the journals' entries follow.
 import contextlib
 import itertools
 import shutil
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -109,6 +110,10 @@ class Store:
         self._journals = journals
 
     def snapshot(self, path: Path) -> None:
+        for draft in path.parent.glob(f".{path.name}.*"):
+            with contextlib.suppress(FileNotFoundError):
+                if time.time() - draft.stat().st_mtime > 60:  # Its writer was killed.
+                    draft.unlink()
         home.write_bytes(path, home.framed(self._entries()))
 
     def clear(self) -> None:

@@ -1,6 +1,5 @@
 """The visits that models are trained on: immutable parts, and an index that names them."""
 
-import time
 import uuid
 from collections.abc import Iterable, Iterator
 from typing import Self
@@ -16,7 +15,7 @@ from willbuy.engine.sessions import Finished
 from willbuy.engine.visits import Visits
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.settings import Settings
-from willbuy.schemas.times import DAWN, FOREVER
+from willbuy.schemas.times import DAWN, FOREVER, wall_clock
 from willbuy.storage import home
 from willbuy.storage.past import Chunk, Part, Past, folder_of, write_frame, write_visits
 from willbuy.storage.registry import Registry
@@ -25,9 +24,9 @@ CHUNK_EVENTS = 250_000
 
 
 class Cursor(msgspec.Struct, frozen=True):
-    """How far a stream's session log is archived, and a file with what was open there."""
+    """How often a stream was archived, and a file with its state where the archive ends."""
 
-    offset: int
+    turns: int
     file: str
 
 
@@ -36,6 +35,7 @@ class Index(home.Document):
     parts: list[Part] = msgspec.field(default_factory=list)
     cursors: dict[str, Cursor] = msgspec.field(default_factory=dict)
     drops: int = 0
+    dropped: tuple[Part, ...] = ()  # by the last drop: a running worker may still read them
 
 
 class History:
@@ -74,17 +74,25 @@ class History:
 
         Give the new part, or None if the history holds all of it already.
         """
-        return self._add(finished, source, until, "")
+        return self._add(finished, source, until, "", 0)
 
-    def archive(self, finished: Iterable[Finished], stream: str, source: str) -> Part | None:
-        """Add a stream's visits. `move_cursor` must follow before the commit.
+    def archive(
+        self, finished: Iterable[Finished], stream: str, source: str, cursor: Iterable[bytes]
+    ) -> Part | None:
+        """Add a stream's visits, and then store the cursor from which the next archiving goes on.
 
         Those that the history holds already are kept too: the session log is about to forget
         them, and a worker needs them if it serves a version from before the history had them.
         """
-        return self._add(finished, source, FOREVER, stream)
+        turn = self.index.cursors.get(stream, Cursor(0, "")).turns + 1
+        part = self._add(finished, source, FOREVER, stream, turn)
+        self.index.cursors[stream] = Cursor(turn, file := f"{uuid.uuid4().hex}.cursor")
+        home.write_bytes(self.folder / file, home.framed(cursor))
+        return part
 
-    def _add(self, steps: Iterable[Finished], source: str, until: int, stream: str) -> Part | None:
+    def _add(
+        self, steps: Iterable[Finished], source: str, until: int, stream: str, turn: int
+    ) -> Part | None:
         past, buys = self.past(), [NO_EVENTS]
 
         def labelled() -> Iterator[Visits]:
@@ -106,17 +114,8 @@ class History:
         loose_buys = _buys_not_in(Events.concat(buys), past.loose_buys())
         if not chunks and not len(loose_buys):
             return None
-        self.index.parts.append(self._part(source, chunks, loose_buys, stream, -1 if stream else 0))
+        self.index.parts.append(self._part(source, chunks, loose_buys, stream, turn))
         return self.index.parts[-1]
-
-    def move_cursor(self, stream: str, offset: int, entries: Iterable[bytes]) -> None:
-        file = f"{uuid.uuid4().hex}.cursor"
-        home.write_bytes(self.folder / file, home.framed(entries))
-        self.index.cursors[stream] = Cursor(offset, file)
-        self.index.parts = [
-            msgspec.structs.replace(part, offset=offset) if part.offset < 0 else part
-            for part in self.index.parts
-        ]
 
     def cursor(self, stream: str) -> Iterator[bytes] | None:
         cursor = self.index.cursors.get(stream)
@@ -135,6 +134,7 @@ class History:
                 parts.append(self._without(part, since, until))
         parts = [part for part in parts if part.chunks or part in self.index.parts]
         self.index.drops += parts != self.index.parts
+        self.index.dropped = tuple(p for p in self.index.parts if p.stream and p not in parts)
         self.index.parts = parts
         return before - len(Past(self.settings, parts))
 
@@ -160,19 +160,17 @@ class History:
             self._write_chunk(each, int(held_by(earlier, each).sum()))
             for each in _regrouped(visits)
         ]
-        return self._part(part.source, chunks, kept, part.stream, part.offset)
+        return self._part(part.source, chunks, kept, part.stream, part.turn)
 
     def _write_chunk(self, visits: Visits, repeats: int = 0) -> Chunk:
-        file, lasts = f"{uuid.uuid4().hex}.parquet", visits.spans["last"]
-        write_visits(self.folder / file, visits)
+        file, lasts = write_visits(self.folder, visits), visits.spans["last"]
         return Chunk(file, int(lasts[0]), int(lasts[-1]) + 1, len(visits) - repeats, repeats)
 
     def _part(
-        self, source: str, chunks: list[Chunk], loose_buys: Events, stream: str, offset: int
+        self, source: str, chunks: list[Chunk], loose_buys: Events, stream: str, turn: int
     ) -> Part:
-        name, now = uuid.uuid4().hex, int(time.time() * 1000)
-        write_frame(self.folder / f"{name}.parquet", loose_buys.to_frame())
-        return Part(name[:8], source, now, tuple(chunks), f"{name}.parquet", stream, offset)
+        file = write_frame(self.folder, loose_buys.to_frame())
+        return Part(file[:8], source, wall_clock(), tuple(chunks), file, stream, turn)
 
     def _sweep(self) -> None:
         """Delete the files that neither the index nor a model version names."""
@@ -180,7 +178,9 @@ class History:
         if parts is None:
             return
         used = {"index.json", *(cursor.file for cursor in self.index.cursors.values())}
-        used.update(file for part in (*self.index.parts, *parts) for file in part.files)
+        used.update(
+            file for part in (*self.index.parts, *self.index.dropped, *parts) for file in part.files
+        )
         for path in self.folder.glob("*"):
             if path.name not in used and path.suffix != ".json":
                 path.unlink()

@@ -2,6 +2,8 @@
 
 import functools
 import io
+import uuid
+import zlib
 from collections.abc import Iterable, Iterator
 from itertools import pairwise, takewhile
 from pathlib import Path
@@ -11,12 +13,14 @@ import numpy as np
 import polars as pl
 
 from willbuy.engine.events import NO_EVENTS, Events
-from willbuy.engine.known import held_by
-from willbuy.engine.visits import NO_VISITS, Visits
+from willbuy.engine.known import twins
+from willbuy.engine.visits import LONGEST, NO_VISITS, Visits
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.settings import Settings
 from willbuy.schemas.times import DAWN, FOREVER
 from willbuy.storage import home
+
+_SOUND: set[tuple[Path, int]] = set()
 
 
 class Chunk(msgspec.Struct, frozen=True):
@@ -38,7 +42,7 @@ class Part(msgspec.Struct, frozen=True):
     chunks: tuple[Chunk, ...]
     loose_buys: str  # a Parquet file
     stream: str = ""  # the id of the stream that it was archived from,
-    offset: int = 0  # and how far the stream's session log had been read
+    turn: int = 0  # and which of that stream's archivings it was
 
     @property
     def visits(self) -> int:
@@ -61,8 +65,8 @@ class Past:
         self.timeout = settings.timeout_ms
         self._folder = folder_of(settings)
         self._chunks = [chunk for part in self.parts for chunk in part.chunks]
-        self._load = functools.lru_cache(8)(self._read_chunk)
-        self._settings = settings
+        self._stored = functools.lru_cache(8)(self._read_visits)
+        self._load = functools.lru_cache(8)(self._counted)
         self.since = min((chunk.since for chunk in self._chunks), default=FOREVER)
         self.until = max((chunk.until for chunk in self._chunks), default=DAWN)
 
@@ -95,39 +99,62 @@ class Past:
 
     def loose_buys(self) -> Events:
         """Give the buys that came after their visit's end, or have no visit."""
-        frames = (_read(self._folder / part.loose_buys) for part in self.parts)
+        frames = (self._read(part.loose_buys) for part in self.parts)
         return Events.concat([NO_EVENTS, *map(Events.from_frame, frames)])
 
-    def _read_chunk(self, chunk: Chunk) -> Visits:
-        visits = _read_visits(self._folder / chunk.file)
+    def _counted(self, chunk: Chunk) -> Visits:
+        """Give a chunk's visits but those that an earlier part holds."""
+        visits = self._stored(chunk.file)
         if not chunk.repeats:
             return visits
+        is_held, reach = np.zeros(len(visits), bool), 2 * LONGEST
         earlier = takewhile(lambda part: chunk not in part.chunks, self.parts)
-        return visits[~held_by(Past(self._settings, earlier), visits)]
+        for other in (other for part in earlier for other in part.chunks):
+            if other.since < chunk.until + reach and chunk.since < other.until + reach:
+                is_held[twins(visits.spans, self._stored(other.file).spans, self.timeout)[0]] = True
+        return visits[~is_held]
+
+    def _read_visits(self, file: str) -> Visits:
+        frame = self._read(file)
+        starts = np.flatnonzero(np.diff(frame["visit"].to_numpy(), prepend=-1))
+        return Visits.starting_at(starts, Events.from_frame(frame))
+
+    def _read(self, file: str) -> pl.DataFrame:
+        return pl.read_parquet(self._checked(file))
+
+    def _checked(self, file: str) -> bytes:
+        path = self._folder / file
+        data = path.read_bytes() if path.exists() else b""
+        if not file.endswith(_ending(data)):
+            part = next(part for part in self.parts if file in part.files)
+            raise WillbuyError(
+                f"The history's file {path} is missing or damaged. Restore it from a backup, or "
+                f"run `willbuy history drop {part.id}` and retrain."
+            )
+        return data
+
+    def check(self) -> None:
+        """Raise unless every file is sound. One that has not changed since is not read again."""
+        for file in (file for part in self.parts for file in part.files):
+            path = self._folder / file
+            if (stamp := (path, path.exists() and path.stat().st_ctime_ns)) not in _SOUND:
+                self._checked(file)
+                _SOUND.add(stamp)
 
 
-def write_visits(path: Path, visits: Visits) -> None:
+def write_visits(folder: Path, visits: Visits) -> str:
     sizes = visits.spans["stop"] - visits.spans["start"]
     numbers = pl.Series("visit", np.repeat(np.arange(len(visits), dtype=np.int32), sizes))
-    write_frame(path, visits.own_events().to_frame().with_columns(numbers))
+    return write_frame(folder, visits.own_events().to_frame().with_columns(numbers))
 
 
-def write_frame(path: Path, frame: pl.DataFrame) -> None:
-    frame.write_parquet(data := io.BytesIO(), compression_level=1, statistics=False)
-    home.write_bytes(path, [data.getvalue()])
+def write_frame(folder: Path, frame: pl.DataFrame) -> str:
+    """Write a new file and give its name, which ends in its checksum."""
+    frame.write_parquet(buffer := io.BytesIO(), compression_level=1, statistics=False)
+    file = uuid.uuid4().hex + _ending(data := buffer.getvalue())
+    home.write_bytes(folder / file, [data])
+    return file
 
 
-def _read_visits(path: Path) -> Visits:
-    frame = _read(path)
-    starts = np.flatnonzero(np.diff(frame["visit"].to_numpy(), prepend=-1))
-    return Visits.starting_at(starts, Events.from_frame(frame))
-
-
-def _read(path: Path) -> pl.DataFrame:
-    try:
-        return pl.read_parquet(path.read_bytes())
-    except (OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
-        raise WillbuyError(
-            f"The history's file {path} cannot be read ({error}). Restore it from a backup, or "
-            "take its part out with `willbuy history drop` and retrain."
-        ) from None
+def _ending(data: bytes) -> str:
+    return f"-{zlib.crc32(data):08x}.parquet"

@@ -3,7 +3,6 @@
 import hashlib
 import re
 import shutil
-import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -15,9 +14,9 @@ from willbuy.engine.model import Model
 from willbuy.engine.visits import LONGEST
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.settings import Settings
-from willbuy.schemas.times import DAWN
+from willbuy.schemas.times import DAWN, wall_clock
 from willbuy.storage import home
-from willbuy.storage.past import Part, Past, folder_of
+from willbuy.storage.past import Part, Past
 from willbuy.storage.version import COUNTS, MANIFEST, SUMS, Manifest, Version
 
 
@@ -73,9 +72,10 @@ class Registry:
             raise _damaged(name, str(error)) from None
         manifest = self.manifest(name)
         manifest.rules.check(self.settings, f"Model {name}")
-        for file in (file for part in manifest.parts for file in part.files):
-            if not (folder_of(self.settings) / file).exists():
-                raise _damaged(name, f"its history's file {file} is missing")
+        try:
+            Past(self.settings, manifest.parts).check()
+        except WillbuyError as error:
+            raise WillbuyError(f"Model {name} cannot be used. {error}") from None
         files = {file: (folder / file).read_bytes() for file in manifest.model_files}
         return Version(name, folder, manifest, Model.from_files(files))
 
@@ -101,7 +101,7 @@ class Registry:
             counts.add(visits)
         files = model.to_files()
         manifest = Manifest(
-            created=_now(),
+            created=wall_clock(),
             rules=home.Rules.of(self.settings),
             parts=past.parts,
             drops=drops,
@@ -167,16 +167,12 @@ class Registry:
             return None
 
     def _point(self, pointer: Pointer) -> None:
-        pointer.changed = _now()
+        pointer.changed = wall_clock()
         home.write(self.folder / "current.json", pointer)
 
 
 def _is_name(name: str) -> bool:
     return bool(re.fullmatch(r"v\d+", name))
-
-
-def _now() -> int:
-    return int(time.time() * 1000)
 
 
 def _checksums(folder: Path) -> bytes:

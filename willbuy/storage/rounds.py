@@ -1,7 +1,6 @@
 """Rounds of retraining: one at a time, and how the last one went."""
 
 import contextlib
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -10,6 +9,7 @@ from filelock import FileLock, Timeout
 
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.settings import Settings
+from willbuy.schemas.times import wall_clock
 from willbuy.storage import home
 
 Outcome = Literal["promoted", "refused", "skipped", "failed"]
@@ -39,7 +39,7 @@ def record_round(settings: Settings, result: Result, every: int | None = None) -
     with contextlib.suppress(WillbuyError):  # A damaged record is simply replaced.
         if failures and (before := last_round(settings)):
             failures += before.failures
-    home.write(_path(settings), Round(int(time.time() * 1000), *result, failures, every))
+    home.write(_path(settings), Round(wall_clock(), *result, failures, every))
 
 
 @contextlib.contextmanager

@@ -1,6 +1,5 @@
 """What each worker says of itself. The dashboard and `willbuy status` read all of them."""
 
-import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,6 +9,7 @@ from willbuy.engine.quality import Quality
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.messages import Explained, Prediction
 from willbuy.schemas.settings import Settings
+from willbuy.schemas.times import wall_clock
 from willbuy.storage import home
 
 _KEPT = 64  # files of a stream, with those of workers that have stopped
@@ -78,7 +78,7 @@ class Summaries:
         self._folder = settings.home_path / "workers" / stream
 
     def write(self, worker: str, summary: Summary) -> None:
-        stamped = msgspec.structs.replace(summary, at=int(time.time() * 1000))
+        stamped = msgspec.structs.replace(summary, at=wall_clock())
         home.write_bytes(self._folder / f"{worker}.json", [home.encode(stamped)])
 
     def read(self) -> list[Summary]:

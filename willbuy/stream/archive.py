@@ -13,11 +13,10 @@ from willbuy.engine.timeline import Block, Timeline
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.settings import Settings
 from willbuy.schemas.times import FOREVER
-from willbuy.storage.checkpoints import Checkpoint, Head
 from willbuy.storage.history import History
 from willbuy.storage.past import Part
 from willbuy.stream.kafka import admin, consumer
-from willbuy.stream.recovery import archived
+from willbuy.stream.recovery import archived, cursor_of
 from willbuy.stream.session_log import committed, log_reader
 from willbuy.stream.topology import AFRESH, LOG, Charter, read_charter
 
@@ -42,10 +41,8 @@ def archive(settings: Settings, until: int = FOREVER) -> Part | None:
                 while step := runner.run(_next(steps)):
                     yield step
 
-            part = history.archive(finished(), charter.id, f"topic {settings.topic('clicks')}")
-            head = Head(stream=charter.id, offset=timeline.offset, clock=timeline.clock)
-            cursor = Checkpoint(head, (timeline.sessions.changes(whole=True),))
-            history.move_cursor(charter.id, timeline.offset, cursor.entries())
+            source = f"topic {settings.topic('clicks')}"
+            part = history.archive(finished(), charter.id, source, cursor_of(charter, timeline))
             history.commit()
         runner.run(_trim(settings, timeline.offset))
     return part

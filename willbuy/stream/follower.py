@@ -36,7 +36,8 @@ class Follower:
         self._charter, self._reader, self._intake = charter, reader, intake
         self._outbox, self._keeper = outbox, keeper
         self._thread = ThreadPoolExecutor(1, "engine")
-        self._computing = 0
+        self._computing, self._computing_since = 0, 0.0
+        self._failure: Exception | None = None
         self._turn = asyncio.Lock()
         self._on_duty = asyncio.Event()
         self._duty = Duty(charter.shards, {})
@@ -59,12 +60,16 @@ class Follower:
 
     @property
     def progress(self) -> object:
-        """Changes for as long as work gets done. A rebuild is one long step, so CPU time counts."""
-        return self.offset, self._computing and round(time.process_time())
+        """Changes for as long as work gets done."""
+        if self._computing and time.monotonic() - self._computing_since > 1:
+            return round(time.process_time())  # A rebuild is one long step.
+        if self.is_ready and self._intake.lag and self.lag <= _BEHIND_BLOCKS:
+            return self._intake.offsets  # Other workers would keep the log moving.
+        return self.offset
 
     async def compute(self, work: Callable[[], _Result]) -> _Result:
         """Run something on the thread that owns the replica."""
-        self._computing += 1
+        self._computing, self._computing_since = self._computing + 1, time.monotonic()
         try:
             return await asyncio.get_running_loop().run_in_executor(self._thread, work)
         finally:
@@ -91,6 +96,16 @@ class Follower:
                     self._reader.seek(self.offset)
 
     async def _step(self, records: list[tuple[int, bytes]], *, settle: bool = False) -> None:
+        # After a step that failed, the replica is past messages that were never delivered.
+        if self._failure:
+            raise self._failure
+        try:
+            await self._apply_and_deliver(records, settle)
+        except Exception as error:
+            self._failure = error
+            raise
+
+    async def _apply_and_deliver(self, records: list[tuple[int, bytes]], settle: bool) -> None:
         """The commit protocol. A crash after any step loses nothing and counts nothing twice."""
         replica, duty, step, now = self.replica, self._duty, Step(), time.monotonic()
         behind = self._reader.end - self.offset - len(records) > _BEHIND_BLOCKS
@@ -130,7 +145,8 @@ class Follower:
     async def checkpoint(self) -> None:
         """Take a last checkpoint, after `stand_down`."""
         async with self._turn:
-            if self._is_settled() and self._keeper.wants(self.offset, now=True):
+            is_sound = self._is_settled() and not self._failure
+            if is_sound and self._keeper.wants(self.offset, now=True):
                 self._keeper.hold(await self.compute(self.replica.checkpoint))
 
     def commits(self) -> dict[TopicPartition, tuple[int, str]]:
@@ -168,26 +184,21 @@ class Follower:
             if was_on_duty:
                 await self._step([], settle=True)
 
-    async def swap(self, version: Version) -> None:
+    async def swap(self, serving: Serving) -> None:
         async with self._turn:
-            serving = await self.compute(lambda: self._serving(version))
             if not await self.compute(lambda: self.replica.swap(serving)):
-                log.info("%s counts other visits: rebuilding the counts.", version.name)
-                await self.recover(version)
+                log.info("The new version counts other visits: rebuilding the counts.")
+                await self.recover(serving.version)
 
     async def recover(self, version: Version | None) -> None:
         await self._keeper.forget()
         # The bounds first: the log is trimmed only after the history has taken its visits.
         bounds, store = await self._reader.bounds(), self._keeper.store
-        self.replica = await self.compute(
-            lambda: recover(self._charter, self._serving(version), store, bounds)
-        )
+        serving = Serving(self._outbox.settings, self._charter.id, version)
+        self.replica = await self.compute(lambda: recover(self._charter, serving, store, bounds))
         self._recovered_at, self._settled = self.replica.timeline.offset, None
         self._reader.seek(self._recovered_at)
         self._show()
-
-    def _serving(self, version: Version | None) -> Serving:
-        return Serving(self._outbox.settings, self._charter.id, version)
 
     def _is_settled(self) -> bool:
         return self._settled is not None and self._settled.offset == self.offset

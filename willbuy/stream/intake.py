@@ -1,7 +1,6 @@
 """Stage one: decode the records of this worker's partitions, and append them to the session log."""
 
 import asyncio
-import time
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -18,7 +17,7 @@ from willbuy.engine.timeline import Block
 from willbuy.schemas.events import MAX_AHEAD
 from willbuy.schemas.messages import Reject
 from willbuy.schemas.settings import Settings
-from willbuy.schemas.times import DAWN
+from willbuy.schemas.times import DAWN, wall_clock
 from willbuy.stream import rejects
 from willbuy.stream.batching import Fetched
 from willbuy.stream.decoding import Decoder
@@ -57,6 +56,10 @@ class Intake:
     @property
     def lag(self) -> int:
         return sum(reading.lag for reading in self._readings.values())
+
+    @property
+    def offsets(self) -> list[int]:
+        return [reading.offset for reading in self._readings.values()]
 
     def follow(self, offset: int, clock: Clock) -> None:
         """Learn how far the replica has come."""
@@ -139,7 +142,7 @@ class Intake:
         self, batch: list[Fetched], topic: Literal["clicks", "buys"], reads: list[Read]
     ) -> tuple[Block, list[Reject]]:
         records: list[ConsumerRecord] = []
-        bounds, now = [0], int(time.time() * 1000)
+        bounds, now = [0], wall_clock()
         for fetched, read in zip(batch, reads, strict=True):
             records += _without_marks(fetched.records, read)
             bounds.append(len(records))

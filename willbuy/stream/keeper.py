@@ -23,6 +23,7 @@ class Keeper:
     def __init__(self, store: Store, snapshot: Path) -> None:
         self.store, self._snapshot = store, snapshot
         self._thread = ThreadPoolExecutor(1, "disk")
+        self._turn = asyncio.Lock()
         self.held: Checkpoint | None = None
         self._taken_at, self._offset = time.monotonic(), -1
         self._snapshot_effort = 0
@@ -40,16 +41,16 @@ class Keeper:
 
     async def release(self, shards: list[Position], *, leads: bool) -> None:
         """Write the held checkpoint if it is safe. The leader also keeps the home's snapshot."""
-        held = self.held
-        if held and min(shards).offset >= held.head.offset:
-            await self._on_disk(lambda: self._write(held, leads))
-            if self.held is held:
+        async with self._turn:  # Written twice, its changes would count twice.
+            held = self.held
+            if held and min(shards).offset >= held.head.offset:
+                await self._on_disk(lambda: self._write(held, leads))
                 self.held = None
 
     async def forget(self) -> None:
         """Drop the held checkpoint, as its replica is being replaced."""
-        self.held, self._offset = None, -1
-        await self._on_disk(lambda: None)
+        async with self._turn:
+            self.held, self._offset = None, -1
 
     def _write(self, checkpoint: Checkpoint, leads: bool) -> None:
         self.store.write(checkpoint)

@@ -2,7 +2,7 @@
 
 import functools
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from willbuy.engine.counts import Counts
@@ -11,7 +11,7 @@ from willbuy.engine.sessions import Sessions
 from willbuy.engine.timeline import Timeline
 from willbuy.schemas.errors import WillbuyError
 from willbuy.storage import home
-from willbuy.storage.checkpoints import Saved, Store, snapshot_path
+from willbuy.storage.checkpoints import Checkpoint, Head, Saved, Store, snapshot_path
 from willbuy.storage.history import History
 from willbuy.stream.replica import Replica
 from willbuy.stream.serving import Serving
@@ -58,6 +58,12 @@ def archived(charter: Charter, history: History) -> Timeline:
     if entries := history.cursor(charter.id):
         return _timeline(Saved(entries, "The history's cursor"))
     return Timeline(0, charter.clock(), Sessions(charter.rules.timeout))
+
+
+def cursor_of(charter: Charter, timeline: Timeline) -> Iterator[bytes]:
+    """Give what `archived` reads, for the timeline as it is when the first entry is asked for."""
+    head = Head(stream=charter.id, offset=timeline.offset, clock=timeline.clock)
+    yield from Checkpoint(head, (timeline.sessions.changes(whole=True),)).entries()
 
 
 def _timeline(saved: Saved) -> Timeline:

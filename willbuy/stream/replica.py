@@ -114,7 +114,7 @@ class Replica:
         """Serve another version, unless that takes other counts."""
         if self.scorer:
             changed = self.serving.differences(serving)
-            if changed is None or not self.scorer.recent.cover(changed, self.scorer.time):
+            if changed is None or not self.scorer.latest.cover(changed, self.scorer.time):
                 return False
             self.scorer.past = serving.past
         self.serving = serving

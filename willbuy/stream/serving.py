@@ -16,8 +16,8 @@ class Serving:
         self.history = History(settings)
         own = version.manifest.parts if version else ()
         # What was archived since the version was made has left the session log, but still counts.
-        known = max((part.offset for part in own if part.stream == stream), default=0)
-        newer = [p for p in self.history.index.parts if p.stream == stream and p.offset > known]
+        known = max((part.turn for part in own if part.stream == stream), default=0)
+        newer = [p for p in self.history.index.parts if p.stream == stream and p.turn > known]
         self.past = Past(settings, [*own, *newer])
         self._foreign = {part for part in own if part.stream != stream}
         self._drops = version.manifest.drops if version else 0

@@ -2,10 +2,12 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from typing import Literal
 
 import msgspec
 from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.errors import CoordinatorLoadInProgressError
 
 from willbuy.schemas.settings import Settings
 from willbuy.schemas.times import DAWN
@@ -21,7 +23,7 @@ class Position(msgspec.Struct, frozen=True, order=True):
 
     offset: int = 0
     time: int = DAWN
-    format: int = 1
+    format: Literal[1] = 1
 
 
 class LogReader:
@@ -62,6 +64,8 @@ async def committed(
     found = await client.list_consumer_group_offsets(
         settings.topic(GROUP), partitions=charter.sources
     )
+    if not found.keys() >= set(charter.sources):  # aiokafka drops the error itself.
+        raise CoordinatorLoadInProgressError
     commits = [found[source] for source in charter.sources]
     positions = []
     for commit in commits[: charter.shards]:

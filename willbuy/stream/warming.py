@@ -5,7 +5,7 @@ import numpy as np
 from willbuy.engine.counts import Counts
 from willbuy.engine.events import Events
 from willbuy.engine.features import describe
-from willbuy.engine.known import Recent
+from willbuy.engine.latest import LatestVisits
 from willbuy.engine.messages import scores_of
 from willbuy.engine.sessions import Sessions
 from willbuy.storage.version import Version
@@ -18,7 +18,7 @@ def warm_up(version: Version | None) -> None:
     sessions.add(click)
     sessions.visits(np.unique(click.rows["session"]))
     visits = sessions.finish(2).visits
-    Recent(0).add(visits, 1)
+    LatestVisits(0).add(visits, 1)
     partitions_of([b"session"], 1)
     ends = visits.spans["last"] + 1
     features = describe(Counts(), visits, ends, visits, ends)

@@ -15,9 +15,9 @@ from aiokafka.errors import KafkaError
 
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.settings import Settings
-from willbuy.schemas.times import parse_duration
+from willbuy.schemas.times import parse_duration, wall_clock
 from willbuy.storage.checkpoints import Store, snapshot_path
-from willbuy.storage.registry import Registry
+from willbuy.storage.registry import Pointer, Registry
 from willbuy.storage.version import Version
 from willbuy.stream import kafka
 from willbuy.stream.activity import Activity
@@ -27,6 +27,7 @@ from willbuy.stream.follower import Follower
 from willbuy.stream.intake import Intake
 from willbuy.stream.keeper import Keeper
 from willbuy.stream.outbox import Outbox
+from willbuy.stream.serving import Serving
 from willbuy.stream.session_log import Position, committed, log_reader
 from willbuy.stream.topics import partition_counts
 from willbuy.stream.topology import Charter, found
@@ -35,6 +36,9 @@ from willbuy.stream.web.guards import bind
 from willbuy.stream.web.server import Server
 
 log = logging.getLogger(__name__)
+
+_STOP_SECONDS = 25
+_RETRY_SECONDS = 3
 
 
 class Worker:
@@ -49,6 +53,7 @@ class Worker:
         self._tasks: set[asyncio.Task[None]] = set()
         self._taking_over: asyncio.Task[None] | None = None
         self._pointer = self.registry.pointer()
+        self._refused: tuple[Pointer | None, float] = None, 0.0
         self._committed: object = None
         self._progress: object = None
 
@@ -84,14 +89,24 @@ class Worker:
             self._spawn(self._app.start())
             try:
                 await self._ended
-                await self._on_revoked()
-                await self.follower.checkpoint()
-                await self._commit()
+                await self._wind_down()
             finally:
                 for task in self._tasks:
                     task.cancel()
                 with suppress(TimeoutError):  # Leaving the group spares the others a timeout.
                     await asyncio.wait_for(self._app.leave(), 3)
+
+    async def _wind_down(self) -> None:
+        try:
+            async with asyncio.timeout(_STOP_SECONDS):
+                await self._on_revoked()
+                await self.follower.checkpoint()
+                await self._commit()
+        except TimeoutError:
+            raise WillbuyError(
+                f"The worker could not finish within {_STOP_SECONDS} s. Nothing is lost, but the "
+                "next one may repeat some messages."
+            ) from None
 
     async def _start(self, stack: AsyncExitStack) -> None:
         settings, enter = self.settings, stack.enter_async_context
@@ -145,23 +160,26 @@ class Worker:
             await self._keeper.release(shards, leads=leads)
 
     async def _follow_registry(self) -> None:
+        pointer, (refused, retry_at) = None, self._refused
         try:
-            if (pointer := self.registry.pointer()) == self._pointer:
+            pointer = self.registry.pointer()
+            if pointer == self._pointer or (pointer == refused and time.monotonic() < retry_at):
                 return
-            self._pointer = pointer
             version = await asyncio.to_thread(self.registry.load, pointer.current)
+            serving = Serving(self.settings, self.charter.id, version)
         except WillbuyError as error:
             if str(error) != self.activity.refusal:
                 log.error("Not swapping: %s", error)
             self.activity.refusal = str(error)
+            self._refused = pointer, time.monotonic() + _RETRY_SECONDS
             return
-        await self.follower.swap(version)
-        self.activity.refusal = None
+        await self.follower.swap(serving)
+        self._pointer, self.activity.refusal = pointer, None
         log.info("Serving model %s.", version.name)
 
     async def _tick(self) -> None:
         if self.follower.is_ready:
-            now = int(time.time() * 1000)
+            now = wall_clock()
             with suppress(KafkaError, TimeoutError):
                 ends = await asyncio.wait_for(self._offsets.end_offsets(self.charter.sources), 5)
                 self.activity.ends = ends

@@ -25,9 +25,8 @@ def settled_hour(settings, *, file=None, stream=None, dry=False, now=YEARS_LATER
         if stream:
             time = START + (stream[1] + 1) * HOUR
             clock = Clock(HOUR, [], time + dry, newest=time - HOUR if dry else time)
-            history.archive(hourly(*stream), "s", "a topic")
             cursor = Checkpoint(Head("s", 1, clock), (Sessions(HOUR).changes(whole=True),))
-            history.move_cursor("s", 1, cursor.entries())
+            history.archive(hourly(*stream), "s", "a topic", cursor.entries())
         return round((settled_until(history, now) - START) / HOUR)
 
 

@@ -4,7 +4,6 @@ A file is split into cells of text (files, delimited, records, tables), the cell
 made events (cells, times), and the events are put in time order (sorting).
 """
 
-import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +16,7 @@ from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.events import BUY, CLICK, MAX_AHEAD
 from willbuy.schemas.mapping import Mapping
 from willbuy.schemas.settings import Settings
-from willbuy.schemas.times import format_instant
+from willbuy.schemas.times import format_instant, wall_clock
 from willbuy.storage.logs.cells import Cells, Checked, check
 from willbuy.storage.logs.files import split_file
 from willbuy.storage.logs.finding import find_logs, kind_by_name
@@ -81,7 +80,7 @@ class _Reading:
     def __init__(self, settings: Settings, report: Report) -> None:
         self.mapping = Mapping.of(settings)
         self._report, self._events = report, TimeSort()
-        self._horizon = time.time_ns() // 10**6 + MAX_AHEAD
+        self._horizon = wall_clock() + MAX_AHEAD
 
     def add(self, source: str, unit: str, blocks: Iterable[Cells], kind: int | None) -> None:
         mapping, rows = self.mapping, 0

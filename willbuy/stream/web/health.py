@@ -1,10 +1,9 @@
 """The failures that look healthy. docs/runbook.md has a section for each."""
 
-import time
 from collections.abc import Iterator
 
 from willbuy.schemas.settings import Settings
-from willbuy.schemas.times import HOUR, SECOND, format_instant, parse_duration
+from willbuy.schemas.times import HOUR, SECOND, format_instant, parse_duration, wall_clock
 from willbuy.storage.rounds import Round, last_round
 from willbuy.storage.summaries import Summaries, Summary
 from willbuy.stream.web.overview import RECENT, Overview, overview, running
@@ -17,7 +16,7 @@ _NAMED = 4
 
 def examine(settings: Settings, stream: str) -> Overview:
     summaries, latest = Summaries(settings, stream).read(), last_round(settings)
-    now = int(time.time() * 1000)
+    now = wall_clock()
     found = problems(summaries, latest, parse_duration(settings.patience), now)
     return overview(summaries, latest, found, now)
 

@@ -1,6 +1,5 @@
 """One worker's figures for Prometheus, which adds the workers up."""
 
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import get_args
@@ -8,6 +7,7 @@ from typing import get_args
 from prometheus_client import Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
+from willbuy.schemas.times import wall_clock
 from willbuy.storage.rounds import Outcome, Round
 from willbuy.storage.summaries import Summary
 from willbuy.stream.activity import Activity
@@ -43,7 +43,7 @@ class Metrics:
         yield rejects
 
     def _gauges(self) -> Iterator[Metric]:
-        summary, latest, now = self.summary, self.round, time.time() * 1000
+        summary, latest, now = self.summary, self.round, wall_clock()
         owned = [each for each in summary.partitions if each.owned]
         for name, meaning, value in (
             ("ready", "1 once the worker has its partitions.", summary.unready_seconds is None),

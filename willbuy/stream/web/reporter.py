@@ -16,7 +16,7 @@ import numpy as np
 from willbuy.engine.kernel import Array
 from willbuy.engine.quality import Quality
 from willbuy.engine.visits import Visits
-from willbuy.schemas.times import DAWN, SECOND
+from willbuy.schemas.times import DAWN, SECOND, wall_clock
 from willbuy.storage.summaries import Lead, Partition, Second, Summaries, Summary
 from willbuy.stream.replica import Replica
 from willbuy.stream.web.overview import HEARTBEAT, RECENT, SHOWN
@@ -145,7 +145,7 @@ class Reporter:
             self._stuck_seconds[at] = self._stuck_seconds[at] + 1 if waits else 0
             self._marks[at] = source.offset
 
-        now, before = int(time.time() * 1000), self._counted
+        now, before = wall_clock(), self._counted
         self._counted = events, rejects = activity.events, activity.rejects.total()
         lag = sum(each.lag for each in partitions if each.owned)
         if lag or self._counted != before:

@@ -1,6 +1,5 @@
 """Scores with reasons, on request. All of it runs on the thread that owns the replica."""
 
-import time
 from typing import Annotated
 
 import msgspec
@@ -14,7 +13,7 @@ from willbuy.schemas.events import MAX_ID_BYTES
 from willbuy.schemas.mapping import Mapping
 from willbuy.schemas.messages import Explained
 from willbuy.schemas.settings import Settings
-from willbuy.schemas.times import MINUTE
+from willbuy.schemas.times import MINUTE, wall_clock
 from willbuy.storage.logs.records import find_fields
 from willbuy.storage.version import Version
 from willbuy.stream.decoding import Decoder
@@ -83,7 +82,7 @@ class PostedClicks:
         """Add a session and times, if no click has them: a usual pace, that ends now."""
         values = list(map(msgspec.json.encode, clicks))
         given = find_fields(values, range(len(values)), self._mapping).columns
-        gap, now = min(MINUTE, self._timeout // 2), int(time.time() * 1000)
+        gap, now = min(MINUTE, self._timeout // 2), wall_clock()
         session = {} if "session" in given else {"session": ANONYMOUS}
         times = range(now - gap * (len(clicks) - 1), now + 1, gap)
         return [

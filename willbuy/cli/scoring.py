@@ -1,4 +1,4 @@
-"""Commands that score."""
+"""Commands that score a stream or files, and the one that ends a stream."""
 
 import os
 import sys
@@ -107,7 +107,7 @@ def reset(
 
     Models, the history and the shop's own topics stay. Open visits are forgotten.
 
-    Example: willbuy reset && willbuy worker --start latest
+    Example: willbuy reset
     """
     import asyncio
 
@@ -124,4 +124,5 @@ def reset(
             ) from None
         typer.echo(f"Moved {part.visits if part else 0:,} finished visits into the history.")
     ended = asyncio.run(ending.reset(settings))
-    typer.echo("The next worker begins a new stream." if ended else "There is no stream to end.")
+    advice = "The stream has ended. Run `willbuy retrain`, so that its visits stay in the counts."
+    typer.echo(advice if ended else "There is no stream to end.")

@@ -1,0 +1,22 @@
+import asyncio
+
+from willbuy.engine.clock import Clock
+from willbuy.engine.journal import Change
+from willbuy.schemas.settings import Settings
+from willbuy.storage.checkpoints import Checkpoint, Head, Store
+from willbuy.stream.keeper import Keeper
+from willbuy.stream.session_log import Position
+
+
+def test_a_checkpoint_waits_for_every_shard_and_is_then_written_once(tmp_path):
+    store = Store(Settings(home=str(tmp_path)))
+    keeper, change = Keeper(store, tmp_path / "snapshot"), Change(False, [b"entry"])
+
+    async def run():
+        keeper.hold(Checkpoint(Head(stream="s", offset=5, clock=Clock(1, [])), (change, change)))
+        await keeper.release([Position(5), Position(4)], leads=False)
+        assert store.saved() is None
+        await asyncio.gather(*(keeper.release([Position(5)], leads=False) for _ in range(2)))
+
+    asyncio.run(run())
+    assert list(store.saved().journal(0)) == [b"entry"]
