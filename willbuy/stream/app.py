@@ -1,12 +1,12 @@
 """The Faust app.
 
-clicks ─▶ agent ─┐                                ┌─▶ predictions
-                 ├─▶ session log ─▶ every worker ─┼─▶ scores
-buys ───▶ agent ─┘                  (follower.py) └─▶ RocksDB
+clicks ─┐                                         ┌─▶ predictions
+        ├─▶ agent ─▶ session log ─▶ every worker ─┼─▶ scores
+buys ───┘ (intake.py)               (follower.py) └─▶ RocksDB
 """
 
 from collections.abc import AsyncIterable, Awaitable, Callable
-from typing import Any, Literal
+from typing import Any
 
 from aiokafka import TopicPartition
 
@@ -23,18 +23,14 @@ def wire(
 ) -> None:
     app.guide = intake
 
-    def add_agent(kind: Literal["clicks", "buys"]) -> None:
-        @app.agent(app.batches(app.settings.topic(kind)), name=kind)
-        async def agent(batches: AsyncIterable[list[Fetched]]) -> None:
-            try:
-                async for batch in batches:
-                    await intake.take(batch, kind)
-            except Exception as error:  # Faust would restart the agent and carry on.
-                app.fail(error)
-
-    add_agent("clicks")
-    if len(input_topics(app.settings)) > 1:
-        add_agent("buys")
+    # One agent for both topics, so that a poll makes one block of the log and not two.
+    @app.agent(app.batches(*input_topics(app.settings)))
+    async def clicks_and_buys(batches: AsyncIterable[list[Fetched]]) -> None:
+        try:
+            async for batch in batches:
+                await intake.take(batch)
+        except Exception as error:  # Faust would restart the agent and carry on.
+            app.fail(error)
 
     @app.on_partitions_assigned.connect
     async def assigned(*arguments: Any, **_: Any) -> None:

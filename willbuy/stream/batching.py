@@ -1,7 +1,7 @@
 """All that bends Faust to our needs.
 
 Stock Faust spends over 100 µs on each record, and resumes from offsets that it commits itself.
-Here one Faust event is all that one poll fetched from a topic, and the intake says where to read.
+Here one Faust event is all that one poll fetched, and the intake says where to read.
 Faust drops the events that it holds when a rebalance begins; the intake sees the gap, and seeks.
 """
 
@@ -135,12 +135,10 @@ class _Consumer(driver.Consumer):
         except Exception as error:  # Faust would log it, and stop reading in silence.
             await self.app.crash(error)
             await asyncio.Future()
-        for topic in dict.fromkeys(each.partition.topic for each in fetched):
-            batch: Any = [each for each in fetched if each.partition.topic == topic]
-            tp = TP(*batch[0].partition)
-            if self.flow_active and generation == self.app.consumer_generation_id:
-                fields = {"value": batch, "tp": tp, "generation_id": generation} | tp._asdict()
-                yield tp, ConsumerMessage(**_NO_RECORD, **fields)
+        if fetched and self.flow_active and generation == self.app.consumer_generation_id:
+            tp = TP(*fetched[0].partition)
+            fields = {"value": fetched, "tp": tp, "generation_id": generation} | tp._asdict()
+            yield tp, ConsumerMessage(**_NO_RECORD, **fields)
         if fetched and not any(each.lag for each in fetched):
             await asyncio.sleep(_GATHER_SECONDS)
 
@@ -180,9 +178,9 @@ class App(faust.App):
         self.finalize()
         self.transport.Consumer = _Consumer  # type: ignore[misc]
 
-    def batches(self, topic: str) -> Any:
-        """Declare a topic whose events are lists of `Fetched`."""
-        return self.topic(topic, schema=_PassThrough(), acks=False)
+    def batches(self, *topics: str) -> Any:
+        """Declare topics whose events are lists of `Fetched`."""
+        return self.topic(*topics, schema=_PassThrough(), acks=False)
 
     async def crash(self, reason: BaseException) -> None:
         """End the worker. Faust would log the error and leave it half alive."""

@@ -78,6 +78,18 @@ class Decoder:
         own = {role: names.split()[0] for role, names in USUAL_FIELDS.items()}
         self._reads_own = self._mapping.columns(own.values()) == own
 
+    def decode_both(self, clicks: list[bytes | None], buys: list[bytes | None]) -> Decoded:
+        """Decode the values of both topics as one list, the clicks first."""
+        if not (clicks and buys):
+            return self.decode(buys, "buys") if buys else self.decode(clicks, "clicks")
+        one, two = self.decode(clicks, "clicks"), self.decode(buys, "buys")
+        return Decoded(
+            Events.concat([one.events, two.events]),
+            np.concatenate([one.records, two.records + len(clicks)]),
+            one.rejects + [(at + len(clicks), cause, why) for at, cause, why in two.rejects],
+            one.ignored + two.ignored,
+        )
+
     def decode(self, values: list[bytes | None], topic: Literal["clicks", "buys"]) -> Decoded:
         kind = BUY if topic == "buys" and not self._one_topic else CLICK
         parts = [Decoded(NO_EVENTS, np.empty(0, np.int64), [], 0)]

@@ -5,7 +5,6 @@ from bisect import bisect_left
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from operator import attrgetter
-from typing import Literal
 
 import numpy as np
 from aiokafka import ConsumerRecord, TopicPartition
@@ -86,11 +85,12 @@ class Intake:
         seeks, self._seeks = self._seeks, {}
         return seeks
 
-    async def take(self, batch: list[Fetched], topic: Literal["clicks", "buys"]) -> None:
+    async def take(self, batch: list[Fetched]) -> None:
         async with self._turn:
             readings = self._readings
             if batch := [rest for each in batch if (rest := self._unread(each))]:
-                await self._log(batch, topic, readings)
+                batch.sort(key=lambda each: readings[each.partition].source)  # clicks first
+                await self._log(batch, readings)
 
     async def tick(self, ends: Mapping[TopicPartition, int], now: int) -> None:
         """Log which partitions were idle when, at `now`, they ended at `ends`."""
@@ -119,15 +119,14 @@ class Intake:
     async def _log(
         self,
         batch: list[Fetched],
-        topic: Literal["clicks", "buys"],
         readings: dict[TopicPartition, _Reading],
     ) -> None:
         reads = [Read(readings[each.partition].source, each.start, each.stop) for each in batch]
-        block, refused = self._decode(batch, topic, reads)
+        block, refused = self._decode(batch, reads)
         data = block.encode()
         if len(data) > _BLOCK_BYTES and sum(len(each.records) for each in batch) > 1:
             for half in _halves(batch):
-                await self._log(half, topic, readings)
+                await self._log(half, readings)
             return
         # Rejects first: once the block is in the log, nobody reads these records again.
         await self._outbox.reject(refused)
@@ -139,14 +138,16 @@ class Intake:
             reading.reached = max(reading.reached, read.reached)
 
     def _decode(
-        self, batch: list[Fetched], topic: Literal["clicks", "buys"], reads: list[Read]
+        self, batch: list[Fetched], reads: list[Read]
     ) -> tuple[Block, list[Reject]]:
         records: list[ConsumerRecord] = []
         bounds, now = [0], wall_clock()
         for fetched, read in zip(batch, reads, strict=True):
             records += _without_marks(fetched.records, read)
             bounds.append(len(records))
-        decoded = self._decoder.decode([record.value for record in records], topic)
+        values = [record.value for record in records]
+        clicks = bounds[sum(read.source < self._charter.shards for read in reads)]
+        decoded = self._decoder.decode_both(values[:clicks], values[clicks:])
         self._outbox.activity.ignored += decoded.ignored
         ts, refused = decoded.events.rows["ts"], decoded.rejects
         is_future = ts > now + MAX_AHEAD
