@@ -25,7 +25,9 @@ from willbuy.stream.kafka import connection
 from willbuy.stream.topology import AFRESH, GROUP
 
 POLL_RECORDS = 12_000
-_GATHER_SECONDS = 0.004  # Between polls that were not full: a batch costs about 1 ms of CPU.
+# The bytes that the broker waits for, and for how many milliseconds. While records flow it gathers
+# them, since a batch costs some 4 ms of CPU on its way to a score.
+_FLOWING, _QUIET = (2**16, 9), (1, 1000)
 
 _NO_RECORD: dict[str, Any] = {"offset": 0, "timestamp": 0.0, "timestamp_type": 0}
 _NO_RECORD |= {"headers": None, "key": None, "checksum": None}
@@ -80,7 +82,7 @@ class _Thread(driver.AIOKafkaConsumerThread):
             rebalance_timeout_ms=30_000,
             max_poll_interval_ms=2**31 - 1,  # A rebuild may be long; the worker watches itself.
             metadata_max_age_ms=30_000,
-            fetch_max_wait_ms=150,  # Faust's 1.5 s lets an empty partition hold up the others.
+            fetch_max_wait_ms=_FLOWING[1],
         )
 
     async def on_partitions_assigned(self, assigned: set[TP], generation_id: int = 0) -> None:
@@ -95,12 +97,15 @@ class _Thread(driver.AIOKafkaConsumerThread):
         if not offsets:
             consumer._coordinator.check_errors()  # Faust never looks, and would stall silently.
             return await asyncio.sleep(0.1, [])
+        fetcher = consumer._fetcher
+        wait = 1000 if fetcher._fetch_max_wait_ms == _QUIET[1] else 50
         try:
-            records = await consumer.getmany(timeout_ms=500, max_records=POLL_RECORDS)
+            records = await consumer.getmany(timeout_ms=wait, max_records=POLL_RECORDS)
         except KafkaError as error:
             if offsets is not self._next:
                 return []
             raise _explained(error) from None
+        fetcher._fetch_min_bytes, fetcher._fetch_max_wait_ms = _FLOWING if records else _QUIET
         fetched = []
         for partition, start in offsets.items():
             if offsets is not self._next or partition not in consumer.assignment():
@@ -139,8 +144,6 @@ class _Consumer(driver.Consumer):
             tp = TP(*fetched[0].partition)
             fields = {"value": fetched, "tp": tp, "generation_id": generation} | tp._asdict()
             yield tp, ConsumerMessage(**_NO_RECORD, **fields)
-        if fetched and not any(each.lag for each in fetched):
-            await asyncio.sleep(_GATHER_SECONDS)
 
     async def seek_to_committed(self) -> Mapping[TP, int]:
         return {}

@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 _Result = TypeVar("_Result")
 
 _FINISH_SECONDS = 0.25  # Ending visits scans all open sessions, so live traffic does it seldom.
+_QUICK_BYTES = 100_000
 _BEHIND_BLOCKS, _BEHIND_RECORDS = 20, 10_000
 
 
@@ -38,7 +39,7 @@ class Follower:
         self._thread = ThreadPoolExecutor(1, "engine")
         self._computing, self._computing_since = 0, 0.0
         self._failure: Exception | None = None
-        self._turn = asyncio.Lock()
+        self._turn, self._engine = asyncio.Lock(), asyncio.Lock()
         self._on_duty = asyncio.Event()
         self._duty = Duty(charter.shards, {})
         self.partitions: list[TopicPartition] = []
@@ -67,18 +68,29 @@ class Follower:
             return self._intake.offsets  # Other workers would keep the log moving.
         return self.offset
 
-    async def compute(self, work: Callable[[], _Result]) -> _Result:
-        """Run something on the thread that owns the replica."""
+    async def compute(self, work: Callable[[], _Result], *, quick: bool = False) -> _Result:
+        """Do the stream's work on the replica."""
         self._computing, self._computing_since = self._computing + 1, time.monotonic()
         try:
-            return await asyncio.get_running_loop().run_in_executor(self._thread, work)
+            return await self._alone(work, quick)
         finally:
             self._computing -= 1
 
     async def ask(self, question: Callable[[Replica], _Result]) -> _Result:
         """Read the replica for somebody else, which does not count as the stream's progress."""
-        loop = asyncio.get_running_loop()
-        return await loop.run_in_executor(self._thread, lambda: question(self.replica))
+        return await self._alone(lambda: question(self.replica), quick=True)
+
+    async def _alone(self, work: Callable[[], _Result], quick: bool) -> _Result:
+        """Run long work on a thread, beside the intake. For quick work the handover costs more."""
+        await self._engine.acquire()
+        if quick and self._settled and self.replica.scorer:  # No counts are left to be built.
+            try:
+                return work()
+            finally:
+                self._engine.release()
+        done = asyncio.get_running_loop().run_in_executor(self._thread, work)
+        done.add_done_callback(lambda _: self._engine.release())
+        return await asyncio.shield(done)
 
     async def run(self) -> None:
         while await self._on_duty.wait():
@@ -121,7 +133,8 @@ class Follower:
 
         # 1. Apply the blocks in memory.
         if records or not self._is_settled() or replica.owes_scores:
-            await self.compute(work)
+            size = sum(len(data) for _, data in records)
+            await self.compute(work, quick=not behind and size < _QUICK_BYTES)
             self._show()
         # 2. Deliver the messages. After a crash, they are made again from the last checkpoint.
         await asyncio.gather(

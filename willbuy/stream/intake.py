@@ -137,9 +137,7 @@ class Intake:
             reading.has_news |= read.reached > reading.reached
             reading.reached = max(reading.reached, read.reached)
 
-    def _decode(
-        self, batch: list[Fetched], reads: list[Read]
-    ) -> tuple[Block, list[Reject]]:
+    def _decode(self, batch: list[Fetched], reads: list[Read]) -> tuple[Block, list[Reject]]:
         records: list[ConsumerRecord] = []
         bounds, now = [0], wall_clock()
         for fetched, read in zip(batch, reads, strict=True):

@@ -60,7 +60,7 @@ class Step:
 
 
 class Replica:
-    """Not thread-safe: the worker runs all of it on one thread."""
+    """Not thread-safe: the follower lets one piece of work at it at a time."""
 
     def __init__(self, charter: Charter, serving: Serving, timeline: Timeline) -> None:
         self.charter, self.serving, self.timeline = charter, serving, timeline

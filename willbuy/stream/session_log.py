@@ -53,7 +53,7 @@ class LogReader:
 @asynccontextmanager
 async def log_reader(settings: Settings) -> AsyncIterator[LogReader]:
     options = {"auto_offset_reset": "none", "max_partition_fetch_bytes": 2**21}
-    async with consumer(settings, fetch_max_wait_ms=250, **options) as reader:
+    async with consumer(settings, fetch_max_wait_ms=500, **options) as reader:
         yield LogReader(reader, TopicPartition(settings.topic(LOG), 0))
 
 

@@ -81,7 +81,7 @@ class Worker:
             self._every(1, reporter.beat)
             self._spawn(self.follower.compute(lambda: warm_up(self.version)))
             self._spawn(self.follower.run())
-            self._every(0.2, self._follow_registry)
+            self._every(0.3, self._follow_registry)
             self._every(0.5, self._commit)
             self._every(1, self._tick)
             self._every(1, self._watch)
