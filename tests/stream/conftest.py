@@ -11,6 +11,8 @@ from willbuy.schemas.times import DAY, format_instant
 from willbuy.storage.logs import read_log
 from willbuy.storage.registry import Registry
 
+collect_ignore = ["sabotage"]
+
 
 @dataclass(frozen=True)
 class Trained:

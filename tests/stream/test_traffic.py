@@ -16,6 +16,7 @@ from willbuy.offline.retrain import retrain
 from willbuy.schemas.events import BUY
 from willbuy.schemas.times import DAY, HOUR, MINUTE, SECOND, format_instant
 from willbuy.storage.logs import read_log
+from willbuy.storage.registry import Registry
 from willbuy.stream.broker import LocalBroker
 
 
@@ -81,7 +82,8 @@ def test_a_backlog_from_careless_producers_gives_the_batch_s_predictions(
 def brisk(settings, trained_shop, willbuy):
     """A model whose visits end after four seconds."""
     willbuy.settings = settings = msgspec.structs.replace(settings, timeout="4s")
-    retrain(settings, [trained_shop.data], until=trained_shop.split)
+    outcome = retrain(settings, [trained_shop.data], until=trained_shop.split)
+    Registry(settings).promote(outcome.version)  # Such visits tell too little to pass the gate.
     return settings
 
 

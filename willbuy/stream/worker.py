@@ -73,8 +73,10 @@ class Worker:
         """Work until `stop`, or raise. Stopping delivers and commits all that was applied."""
         async with AsyncExitStack() as stack:
             server = Server(self, bind(self.settings, port))
+            version = self.registry.load() if self._pointer.current else None
+            await kafka.reach(self.settings)
             await stack.enter_async_context(server.listening())
-            await self._start(stack)
+            await self._start(stack, version)
             reporter = server.report()
             stack.push_async_callback(reporter.sign_off)
             self._every(1, reporter.look)
@@ -108,9 +110,8 @@ class Worker:
                 "next one may repeat some messages."
             ) from None
 
-    async def _start(self, stack: AsyncExitStack) -> None:
+    async def _start(self, stack: AsyncExitStack, version: Version | None) -> None:
         settings, enter = self.settings, stack.enter_async_context
-        version = self.registry.load() if self._pointer.current else None
         self.charter, partitions = await found(settings)
         self._admin = await enter(kafka.admin(settings))
         self._offsets = await enter(kafka.consumer(settings))
