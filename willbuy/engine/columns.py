@@ -9,7 +9,7 @@ from willbuy.schemas.times import DAY, HOUR, MINUTE, SECOND
 DEFINITION = 1
 """Raise it when a feature's value changes: models trained on the old values are then refused."""
 
-Unit = Literal["number", "ms", "share", "flag"]
+Unit = Literal["number", "hour", "ms", "share", "flag"]
 _TIME_UNITS = ((DAY, "days"), (HOUR, "h"), (MINUTE, "min"))
 
 
@@ -24,6 +24,8 @@ class Feature(NamedTuple):
             shown = "yes" if value else "no"
         elif self.unit == "share":
             shown = f"{value:.1%}"
+        elif self.unit == "hour":
+            shown = f"{int(value):02}:{int(value % 1 * 60):02}"
         elif self.unit == "ms":
             size, unit = next((each for each in _TIME_UNITS if value >= 2 * each[0]), (SECOND, "s"))
             shown = f"{value / size:.0f} {unit}"
@@ -67,7 +69,7 @@ PAPER_VISIT = (
 )
 
 OWN_VISIT = (
-    Feature("hour", "hour of the first click (UTC)"),
+    Feature("hour", "hour of the first click (UTC)", "hour"),
     Feature("gap_first", "time between the first two clicks", "ms"),
     Feature("gap_last", "time between the last two clicks", "ms"),
     Feature("gap_mean", "mean time between clicks", "ms"),
