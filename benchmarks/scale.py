@@ -79,10 +79,11 @@ def back_at_work(what: str, settings: Settings, ts: int) -> psutil.Popen:
 
 def stream(settings: Settings, data: Path, folder: Path) -> None:
     """Replay the very files that the model knows, so that each visit is matched with its twin."""
+    # First, since a child's peak memory is never counted as less than its parent's size.
+    seconds = timed("replay", willbuy(settings, "replay", data))
     log = read_log([data], settings)
     size, after, ids = log.size, log.last + DAY, visit_ids(log, settings.timeout_ms)
     del log
-    seconds = timed("replay", willbuy(settings, "replay", data))
     print(f"replay: {size:,} events, {size / seconds:,.0f} a second", flush=True)
     command = willbuy(settings, "worker", "--no-live", "--port=0")
     print(asyncio.run(time_drain(command, settings, LOG, size, ids, folder / "worker.log")))
@@ -106,8 +107,9 @@ def open_sessions(settings: Settings) -> None:
     asyncio.run(send_and_await(settings, sessions[:1000], [ts[-1]] * 1000))
     time.sleep(5)
     written = worker.io_counters().write_bytes - before
+    status = Path(f"/proc/{worker.pid}/status").read_text()
+    peak = int(status.partition("VmHWM:")[2].split()[0]) / 1e6
     worker.terminate()
-    peak = os.wait4(worker.pid, 0)[2].ru_maxrss / 1e6
     print(f"A million open sessions: {peak:.2f} GB at the peak")
     print(f"1,000 more clicks: {written / 1e6:.2f} MB written, of {before / 1e6:.0f} MB so far")
 

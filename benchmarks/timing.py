@@ -1,6 +1,7 @@
 """Time a process that drains filled topics, from outside."""
 
 import asyncio
+import gc
 import json
 import subprocess
 import sys
@@ -100,6 +101,7 @@ async def time_drain(
     finally:
         for process in processes:
             _end(process)
+    gc.freeze()  # Each collection would walk the millions of ids.
     batches = tail(settings, "predictions", follow=False)
     found = {json.loads(message)["id"] async for batch in batches for message in batch}
     if found != ids:
