@@ -19,7 +19,7 @@ def survive(own_broker, settings, trained, tmp_path):
     def run(names, partitions=4, seed=0, env=None):
         changes = {"brokers": own_broker.address, "partitions": partitions, "keep_versions": 999}
         with Willbuy(msgspec.structs.replace(settings, **changes), tmp_path) as willbuy:
-            cluster = Cluster(willbuy, own_broker, trained, seed, 30 + 25 * len(names), env)
+            cluster = Cluster(willbuy, own_broker, trained, seed, 40 * len(names) + 15, env)
             cluster.suffer(names)
             return cluster.check()
 
