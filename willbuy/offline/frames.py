@@ -63,8 +63,13 @@ class LoadedModel:
         is_polars = isinstance(clicks, pl.DataFrame | pl.LazyFrame)
         if not (is_polars or (hasattr(clicks, "iloc") and hasattr(clicks, "columns"))):
             raise WillbuyError(f"Give a polars or pandas data frame, not {type(clicks).__name__}.")
+        if not self._version.folder.exists():  # Its counts are read anew for each frame.
+            raise WillbuyError(
+                f"Model {self.version} has been deleted since it was loaded. Call willbuy.load() "
+                "again, or keep more versions with --keep-versions."
+            )
         log = read_frame(clicks, self._settings)
-        if "\nLeft out " in log.report():
+        if log.bad_rows:
             warnings.warn(log.report(), stacklevel=2)
         encode, frames = msgspec.json.Encoder().encode_lines, [COLUMNS.to_frame()]
         for batch in filter(None, predict(self._settings, self._version, log.chunks())):

@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 import sys
 
@@ -55,6 +56,9 @@ def test_mistakes_say_what_to_do(served, clicks, tmp_path):
         model.predict([])
     with pytest.raises(WillbuyError, match="no column for the item"):
         model.predict(clicks.drop("item"))
+    shutil.rmtree(Registry(served).folder / "v1")
+    with pytest.raises(WillbuyError, match="v1 has been deleted"):
+        model.predict(clicks)
 
 
 def test_importing_willbuy_or_its_command_loads_nothing_heavy():

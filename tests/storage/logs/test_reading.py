@@ -175,6 +175,11 @@ def test_with_carts_off_they_are_ignored(read):
     assert rows(read({"events.csv": EXPORT}, carts=False)) == [EVENTS[0], EVENTS[2]]
 
 
+def test_with_carts_off_a_file_of_carts_is_ignored_too(read):
+    log = read({"clicks.dat": CLICKS, "carts.dat": CLICKS, "buys.dat": BUYS}, carts=False)
+    assert rows(log) == PAIR and "Ignored 2 rows of other types: 'cart' 2." in log.report()
+
+
 def test_clicks_without_buys_are_unlabelled(read):
     log = read({"clicks.dat": CLICKS, "buys.dat": ""})
     assert not log.labelled

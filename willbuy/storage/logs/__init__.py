@@ -4,6 +4,7 @@ A file is split into cells of text (files, delimited, records, tables), the cell
 made events (cells, times), and the events are put in time order (sorting).
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +14,7 @@ import polars as pl
 
 from willbuy.engine.events import Events
 from willbuy.schemas.errors import WillbuyError
-from willbuy.schemas.events import BUY, CLICK, MAX_AHEAD
+from willbuy.schemas.events import BUY, CART, CLICK, MAX_AHEAD
 from willbuy.schemas.mapping import Mapping
 from willbuy.schemas.settings import Settings
 from willbuy.schemas.times import format_instant, wall_clock
@@ -31,7 +32,7 @@ class Log:
 
     def __init__(self, events: TimeSort, report: Report) -> None:
         self._events, self._report = events, report
-        self.size = report.kinds.total()
+        self.size, self.bad_rows = report.kinds.total(), report.bad_rows
         self.first, self.last = report.first, report.last
         self.labelled = report.kinds[BUY] > 0
 
@@ -78,7 +79,7 @@ def read_frame(frame: Any, settings: Settings) -> Log:
 
 class _Reading:
     def __init__(self, settings: Settings, report: Report) -> None:
-        self.mapping = Mapping.of(settings)
+        self.mapping, self._carts = Mapping.of(settings), settings.carts
         self._report, self._events = report, TimeSort()
         self._horizon = wall_clock() + MAX_AHEAD
 
@@ -92,6 +93,8 @@ class _Reading:
             if any(cause == "ambiguous_date" for _, cause, _ in checked.faults):
                 mapping = replace(mapping, date_order=evident_date_order(cells.rows["time"]))
                 checked = check(cells, mapping, kind)
+            if kind == CART and not self._carts:
+                checked = _without_carts(checked)
             checked = self._without_future(checked)
             self._report.add(source, unit, cells, checked)
             self._report.refuse_bad_rows(more_to_come=True)
@@ -120,3 +123,10 @@ class _Reading:
             for record, ts in dict(checked.events.filter(ahead)["record", "ts"].rows()).items()
         ]
         return Checked(checked.events.filter(~ahead), checked.faults + faults, checked.ignored)
+
+
+def _without_carts(checked: Checked) -> Checked:
+    """The mapping ignores carts by their type. These are carts by their file's name."""
+    is_cart = checked.events["kind"] == CART
+    ignored = Counter(checked.ignored) + Counter(cart=int(is_cart.sum()))
+    return Checked(checked.events.filter(~is_cart), checked.faults, ignored)

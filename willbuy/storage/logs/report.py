@@ -44,9 +44,13 @@ class Report:
             self._sessions.append(events["session"].hash().unique())
             self._good += events["record"].n_unique()
 
+    @property
+    def bad_rows(self) -> int:
+        return self._bad.total()
+
     def refuse_bad_rows(self, more_to_come: bool = False) -> None:
         """Stop at over MOST_BAD, or early where the rest could hardly make up for them."""
-        bad = self._bad.total()
+        bad = self.bad_rows
         rows = bad + self._good + self._ignored.total()
         if bad > MOST_BAD * (max(rows, 100_000_000) if more_to_come else rows):
             summary = f"{bad:,} of {rows:,} rows are bad, which is over {MOST_BAD:.0%}."
