@@ -34,6 +34,14 @@ def test_journals_grow_or_start_anew_and_what_is_replaced_leaves_rocksdb(tmp_pat
         contents(Saved(read_framed(snapshot), snapshot))
 
 
+@pytest.mark.parametrize("head", [b'{"format":2}', b"not JSON"])
+def test_state_of_a_newer_format_or_with_a_damaged_head_is_begun_anew(tmp_path, head):
+    (store := Store(settings := Settings(home=str(tmp_path)))).close()
+    with Rdict(str(store.folder / "rocksdb"), Options(raw_mode=True)) as database:
+        database[b"head"] = head
+    assert Store(settings).saved() is None
+
+
 def test_workers_on_one_machine_get_a_folder_each(tmp_path):
     stores = [Store(Settings(state=str(tmp_path))) for _ in range(2)]
     assert [store.folder.name for store in stores] == ["worker-1", "worker-2"]

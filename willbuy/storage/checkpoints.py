@@ -82,7 +82,7 @@ class Store:
         try:
             self._open()
         except Exception:  # rocksdict raises nothing more exact.
-            self._start_anew()
+            self.clear()
 
     def saved(self) -> Saved | None:
         return Saved(self._entries(), self.folder) if _HEAD in self._db else None
@@ -118,7 +118,12 @@ class Store:
 
     def clear(self) -> None:
         self.close(unlock=False)
-        self._start_anew()
+        shutil.rmtree(self.folder / "rocksdb", ignore_errors=True)
+        self._journals = [(0, 0), (0, 0)]
+        try:
+            self._open()
+        except Exception as error:
+            raise WillbuyError(f"Cannot open {self.folder}: {error}. Set WILLBUY_STATE.") from None
 
     def close(self, *, unlock: bool = True) -> None:
         with contextlib.suppress(Exception):  # A damaged database fails to close, too.
@@ -131,14 +136,6 @@ class Store:
         for number, span in enumerate(self._journals):
             for at in range(*span):
                 yield cast(bytes, self._db[_key(number, at)])
-
-    def _start_anew(self) -> None:
-        shutil.rmtree(self.folder / "rocksdb", ignore_errors=True)
-        self._journals = [(0, 0), (0, 0)]
-        try:
-            self._open()
-        except Exception as error:
-            raise WillbuyError(f"Cannot open {self.folder}: {error}. Set WILLBUY_STATE.") from None
 
     def _open(self) -> None:
         options = Options(raw_mode=True)
