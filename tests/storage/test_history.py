@@ -71,6 +71,36 @@ def test_a_stream_s_copies_count_only_without_the_file_that_holds_them_too(home)
     assert [visit.session for visit in visits_of(alone)] == list("2345")
 
 
+def test_a_stream_s_copies_are_counted_once_the_file_is_dropped(home):
+    add(home, DAYS[:4], "shop")
+    with History(home) as history:
+        history.archive(finished(DAYS[1:4]), "stream", "topic", [])
+        assert history.drop(["shop/"]) == 1
+        history.commit()
+    assert len(History(home).past()) == len(held(home)) == 3
+
+
+def test_a_worker_can_still_read_what_two_drops_took_from_its_stream(home):
+    with History(home) as history:
+        parts = [history.archive(finished([day]), "stream", "topic", []) for day in DAYS[:2]]
+        history.commit()
+    for part in parts:
+        with History(home) as history:
+            history.drop([part.id])
+            history.commit()
+    assert not held(home) and len(Past(home, parts).between(START, FOREVER)) == 2
+
+
+def test_a_user_s_files_in_the_history_s_folder_are_left_alone(home):
+    (folder := History(home).folder).mkdir()
+    theirs = {folder / "clicks.csv", folder / "2024-03-01.parquet"}
+    for path in theirs:
+        path.touch()
+    with History(home) as history:
+        history.archive(finished(DAYS), "stream", "topic", [])
+    assert set(folder.iterdir()) == theirs
+
+
 def test_unlabelled_visits_are_not_added(home):
     assert add(home, DAYS, labelled=False) is None
 

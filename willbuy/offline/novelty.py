@@ -3,7 +3,7 @@
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.times import DAWN
 from willbuy.storage.history import History
-from willbuy.storage.registry import Registry
+from willbuy.storage.registry import Registry, number_of
 from willbuy.storage.version import Version
 
 
@@ -14,7 +14,7 @@ class TooEarly(WillbuyError):
 def check_news(registry: Registry, current: Version | None, history: History, until: int) -> None:
     """Raise TooEarly if training up to `until` would only repeat the newest version."""
     try:
-        name = max(registry.names(), key=_number, default="")
+        name = max(registry.names(), key=number_of, default="")
         newest = registry.manifest(name)
     except WillbuyError:  # There is none, or it is damaged.
         return
@@ -34,7 +34,8 @@ def check_news(registry: Registry, current: Version | None, history: History, un
 def rolled_back_until(registry: Registry) -> int | None:
     """Give the end of what the versions saw that were given up for an older one, if any were."""
     pointer = registry.pointer()
-    newer = [name for name in pointer.earlier if _number(name) > _number(pointer.current or "v0")]
+    current = number_of(pointer.current or "v0")
+    newer = [name for name in pointer.earlier if number_of(name) > current]
     if not (left := [*pointer.rolled_back, *newer]):
         return None
     ends = [DAWN]
@@ -44,7 +45,3 @@ def rolled_back_until(registry: Registry) -> int | None:
         except WillbuyError:  # Pruned long since, or damaged.
             continue
     return max(ends)
-
-
-def _number(name: str) -> int:
-    return int(name[1:])

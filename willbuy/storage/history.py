@@ -1,7 +1,9 @@
 """The visits that models are trained on: immutable parts, and an index that names them."""
 
+import re
 import uuid
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Self
 
 import msgspec
@@ -22,6 +24,9 @@ from willbuy.storage.registry import Registry
 
 CHUNK_EVENTS = 250_000
 
+# With their drafts. The folder may hold a user's files too, as when the home is a project's folder.
+_OWN_FILE = re.compile(r"\.?[0-9a-f]{32}(-[0-9a-f]{8}\.parquet|\.cursor)(\.[0-9a-f]{32})?")
+
 
 class Cursor(msgspec.Struct, frozen=True):
     """How often a stream was archived, and a file with its state where the archive ends."""
@@ -35,7 +40,7 @@ class Index(home.Document):
     parts: list[Part] = msgspec.field(default_factory=list)
     cursors: dict[str, Cursor] = msgspec.field(default_factory=dict)
     drops: int = 0
-    dropped: tuple[Part, ...] = ()  # by the last drop: a running worker may still read them
+    dropped: tuple[Part, ...] = ()  # of streams: a worker with an older version may read them
 
 
 class History:
@@ -123,6 +128,7 @@ class History:
 
     def drop(self, names: list[str], since: int = DAWN, until: int = FOREVER) -> int:
         """Take a period out of the parts with these ids or sources, or of all. Count its visits."""
+        names = [str(Path(name)) for name in names]  # as sources are spelled: shop/ is shop
         known = {name for part in self.index.parts for name in (part.id, part.source)}
         if unknown := set(names) - known:
             raise WillbuyError(f"No part is named {min(unknown)}. See `willbuy history list`.")
@@ -133,10 +139,11 @@ class History:
             elif (since, until) != (DAWN, FOREVER):
                 parts.append(self._without(part, since, until))
         parts = [part for part in parts if part.chunks or part in self.index.parts]
-        self.index.drops += parts != self.index.parts
-        self.index.dropped = tuple(p for p in self.index.parts if p.stream and p not in parts)
-        self.index.parts = parts
-        return before - len(Past(self.settings, parts))
+        if parts != self.index.parts:
+            self.index.drops += 1
+            self.index.dropped += tuple(p for p in self.index.parts if p.stream and p not in parts)
+            self.index.parts = Past(self.settings, parts).recounted()
+        return before - len(self.past())
 
     def commit(self) -> None:
         assert self._lock.is_locked
@@ -173,16 +180,19 @@ class History:
         return Part(file[:8], source, wall_clock(), tuple(chunks), file, stream, turn)
 
     def _sweep(self) -> None:
-        """Delete the files that neither the index nor a model version names."""
-        parts = Registry(self.settings).parts_in_use()
-        if parts is None:
+        """Delete our files that neither the index nor a model version needs."""
+        registry = Registry(self.settings)
+        try:
+            versions = list(map(registry.manifest, registry.names()))
+        except WillbuyError:  # What a damaged version needs is unknown.
             return
-        used = {"index.json", *(cursor.file for cursor in self.index.cursors.values())}
-        used.update(
-            file for part in (*self.index.parts, *self.index.dropped, *parts) for file in part.files
-        )
+        parts = [*self.index.parts, *(part for version in versions for part in version.parts)]
+        if min((version.drops for version in versions), default=0) < self.index.drops:
+            parts += self.index.dropped
+        used = {cursor.file for cursor in self.index.cursors.values()}
+        used.update(file for part in parts for file in part.files)
         for path in self.folder.glob("*"):
-            if path.name not in used and path.suffix != ".json":
+            if path.name not in used and _OWN_FILE.fullmatch(path.name):
                 path.unlink()
 
 

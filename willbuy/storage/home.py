@@ -5,6 +5,7 @@ import struct
 import uuid
 import zlib
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -71,7 +72,14 @@ def encode(document: Document) -> bytes:
 
 
 def write(path: Path, document: Document) -> None:
+    """Store a document so that it outlasts a power cut, with the files beside it that it names."""
     write_bytes(path, [msgspec.json.format(encode(document))])
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        with suppress(OSError):  # Some network file systems cannot.
+            os.fsync(folder)
+    finally:
+        os.close(folder)
 
 
 def write_bytes(path: Path, pieces: Iterable[bytes]) -> None:

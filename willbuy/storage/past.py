@@ -11,6 +11,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 import polars as pl
+from msgspec.structs import replace
 
 from willbuy.engine.events import NO_EVENTS, Events
 from willbuy.engine.known import twins
@@ -101,6 +102,14 @@ class Past:
         """Give the buys that came after their visit's end, or have no visit."""
         frames = (self._read(part.loose_buys) for part in self.parts)
         return Events.concat([NO_EVENTS, *map(Events.from_frame, frames)])
+
+    def recounted(self) -> list[Part]:
+        """Give the parts with true numbers of visits: a repeat counts once its twin is dropped."""
+
+        def counted(chunk: Chunk) -> Chunk:
+            return replace(chunk, visits=len(self._load(chunk))) if chunk.repeats else chunk
+
+        return [replace(part, chunks=tuple(map(counted, part.chunks))) for part in self.parts]
 
     def _counted(self, chunk: Chunk) -> Visits:
         """Give a chunk's visits but those that an earlier part holds."""

@@ -16,7 +16,7 @@ from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.settings import Settings
 from willbuy.schemas.times import DAWN, wall_clock
 from willbuy.storage import home
-from willbuy.storage.past import Part, Past
+from willbuy.storage.past import Past
 from willbuy.storage.version import COUNTS, MANIFEST, SUMS, Manifest, Version
 
 
@@ -38,7 +38,7 @@ class Registry:
     def names(self) -> list[str]:
         """List the versions, oldest first."""
         found = (path.name for path in self.folder.glob("v*"))
-        return sorted(filter(_is_name, found), key=lambda name: int(name[1:]))
+        return sorted(filter(_is_name, found), key=number_of)
 
     def pointer(self) -> Pointer:
         return home.read(self.folder / "current.json", Pointer) or Pointer()
@@ -118,7 +118,7 @@ class Registry:
             home.write_bytes(draft / COUNTS, home.framed(counts.changes(whole=True).entries))
             home.write(draft / MANIFEST, manifest)
             home.write_bytes(draft / SUMS, [_checksums(draft)])
-            name = f"v{max((int(each[1:]) for each in self.names()), default=0) + 1}"
+            name = f"v{max(map(number_of, self.names()), default=0) + 1}"
             draft.rename(self.folder / name)
         return name
 
@@ -148,27 +148,22 @@ class Registry:
             self._point(Pointer(current=name, earlier=tuple(earlier), rolled_back=left))
         return name
 
-    def prune(self) -> list[str]:
+    def prune(self) -> None:
         """Delete all but the newest versions, the current one and the one before it."""
         with self._lock:
-            pointer = self.pointer()
-            old = self.names()[: -self.settings.keep_versions]
-            old = [name for name in old if name not in (pointer.current, *pointer.earlier[-1:])]
-            for name in old:
+            pointer, old = self.pointer(), self.names()[: -self.settings.keep_versions]
+            kept = (pointer.current, *pointer.earlier[-1:])
+            for name in (each for each in old if each not in kept):
                 shutil.rmtree(self.folder / "pruned", ignore_errors=True)
                 shutil.rmtree((self.folder / name).rename(self.folder / "pruned"))
-        return old
-
-    def parts_in_use(self) -> list[Part] | None:
-        """List the parts of the history that versions count with, or None if one cannot tell."""
-        try:
-            return [part for name in self.names() for part in self.manifest(name).parts]
-        except WillbuyError:
-            return None
 
     def _point(self, pointer: Pointer) -> None:
         pointer.changed = wall_clock()
         home.write(self.folder / "current.json", pointer)
+
+
+def number_of(name: str) -> int:
+    return int(name[1:])
 
 
 def _is_name(name: str) -> bool:
