@@ -1,6 +1,6 @@
 """Run rounds of retraining for ever, each in a process of its own.
 
-So a round's memory goes back to the system, and not even its crash stops the next one.
+So a round's memory goes back to the system, and neither a crash nor a hang stops the next one.
 """
 
 import multiprocessing
@@ -15,7 +15,7 @@ from typing import NoReturn
 
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.settings import Settings
-from willbuy.schemas.times import SECOND, format_instant, wall_clock
+from willbuy.schemas.times import SECOND, format_instant, parse_duration, wall_clock
 from willbuy.storage.rounds import Result, record_round
 
 
@@ -25,7 +25,7 @@ def repeat(
     """Start `work` now and then `every` milliseconds, but never before the last round has ended."""
     while True:
         due = time.monotonic() + every / SECOND
-        result = _apart(work)
+        result = _apart(work, settings.round_limit)
         try:
             record_round(settings, result, every)
         except (WillbuyError, OSError) as error:
@@ -35,13 +35,18 @@ def repeat(
         time.sleep(max(due - time.monotonic(), 0))
 
 
-def _apart(work: Callable[[], Result]) -> Result:
+def _apart(work: Callable[[], Result], limit: str) -> Result:
     context = multiprocessing.get_context("spawn")
     ours, theirs = context.Pipe(duplex=False)
     process = context.Process(target=_report, args=(work, theirs))
     try:
         with theirs:
             process.start()
+        deadline = time.monotonic() + parse_duration(limit) / SECOND
+        while not ours.poll(1):
+            if time.monotonic() > deadline:
+                advice = "If a round needs that long, raise --round-limit."
+                return Result("failed", f"It was stopped after {limit}. {advice}")
         result: Result = ours.recv()
         return result
     except EOFError:

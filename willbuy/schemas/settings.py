@@ -72,18 +72,18 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
 
     window: Annotated[str, _means("How much of the newest history models train on.")] = "365d"
     late_buys: Annotated[str, _means("How long a stream's visits wait for late buys.")] = "24h"
+    round_limit: Annotated[str, _means("retrain --every ends a round that takes this long.")] = "6h"
     keep_versions: Annotated[int, _means("How many model versions are kept.", ge=2)] = 10
 
     def __post_init__(self) -> None:
         if not SECOND <= self.timeout_ms <= DAY:
             raise WillbuyError(f"The timeout is {self.timeout}; it must be from 1s to 24h.")
-        parse_duration(self.window)
-        parse_duration(self.late_buys)
+        for duration in (self.patience, self.window, self.late_buys, self.round_limit):
+            parse_duration(duration)
         try:
             "text".encode(self.encoding)
         except (LookupError, ValueError):
             raise WillbuyError(f"{self.encoding!r} is not an encoding. Try cp1252.") from None
-        parse_duration(self.patience)
         for name in (self.topic_prefix, self.clicks_topic, self.buys_topic):
             if not re.fullmatch(r"[A-Za-z0-9._-]{0,200}", name):
                 raise WillbuyError(f"{name!r} cannot name a topic. Use letters, digits and . _ -")
@@ -111,13 +111,13 @@ def load_settings(**flags: object) -> Settings:
         values = tomllib.loads(FILE.read_text("utf-8-sig")) if FILE.exists() else {}
     except ValueError as error:
         raise WillbuyError(f"{FILE} is not valid TOML: {error}") from None
-    for name, listed in values.items():
-        if isinstance(listed, list):  # Flags and variables spell a list with commas.
-            values[name] = ",".join(map(str, listed))
     for name in Settings.__struct_fields__:
         for value in (os.environ.get(f"WILLBUY_{name.upper()}"), flags.get(name)):
             if value is not None:
                 values[name] = value
+    for name, listed in values.items():
+        if isinstance(listed, list):  # Flags and variables spell a list with commas.
+            values[name] = ",".join(map(str, listed))
     try:
         return msgspec.convert(values, Settings, strict=False)
     except msgspec.ValidationError as error:

@@ -60,6 +60,13 @@ def test_rounds_go_on_after_a_crash_and_a_failure_and_stop_cleanly(willbuy, serv
     assert registry.names() == ["v1", "v2"] and "Traceback" not in retrainer.output
 
 
+def test_a_round_that_hangs_is_ended_and_the_next_one_runs(willbuy, empty):
+    with own_turn(empty, print):
+        retrainer = willbuy.start("retrain", "--every", "1s", round_limit="1s")
+        assert "stopped after 1s" in await_round(empty, "failed", failures=2).why
+        assert retrainer.stop() == 0
+
+
 def test_an_unreachable_broker_fails_the_round_and_not_the_retrainer(willbuy, served):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
