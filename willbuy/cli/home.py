@@ -7,7 +7,7 @@ import typer
 from willbuy.cli.command import with_settings
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.settings import Settings
-from willbuy.schemas.times import DAWN, FOREVER, format_instant, parse_instant
+from willbuy.schemas.times import DAWN, FOREVER, format_minute, format_period, parse_instant
 
 commands = typer.Typer()
 models = typer.Typer(
@@ -41,8 +41,9 @@ def list_models(settings: Settings) -> None:
             rows.append([label, "damaged", "", "", "", ""])
             continue
         notes, gate = manifest.notes, manifest.notes["verdict"]["passed"]
-        facts = [notes["recipe"], f"{notes['visits']:,}", _period(*manifest.trained)]
-        rows.append([label, _minute(manifest.created), *facts, "passed" if gate else "refused"])
+        facts = [notes["recipe"], f"{notes['visits']:,}", format_period(manifest.trained)]
+        made = format_minute(manifest.created)
+        rows.append([label, made, *facts, "passed" if gate else "refused"])
     header = ["  version", "made (UTC)", "recipe", "visits", "trained on", "gate"]
     _table(header, rows, "There is no model yet. Run `willbuy retrain`.")
 
@@ -66,8 +67,8 @@ def show(
     found = registry.load(version)
     notes = msgspec.convert(found.manifest.notes, Notes)
     state = "serves" if found.name == registry.pointer().current else "does not serve"
-    typer.echo(f"{found.name} {state}. It was made at {_minute(found.manifest.created)} UTC.")
-    typer.echo(f"Trained on {_period(*found.manifest.trained)}.\n{notes.summary()}")
+    typer.echo(f"{found.name} {state}. It was made at {format_minute(found.manifest.created)} UTC.")
+    typer.echo(f"Trained on {format_period(found.manifest.trained)}.\n{notes.summary()}")
     typer.echo(f"Gate: {'passed' if notes.verdict.passed else 'refused'}. {notes.verdict.why}")
     typer.echo(f"Report: {found.folder.absolute() / 'report.html'}")
 
@@ -108,8 +109,8 @@ def list_history(settings: Settings) -> None:
     rows = []
     for part in History(settings).index.parts:
         chunks = part.chunks
-        period = _period(chunks[0].since, chunks[-1].until) if chunks else "only late buys"
-        rows.append([part.id, _minute(part.added), f"{part.visits:,}", period, part.source])
+        period = format_period((chunks[0].since, chunks[-1].until)) if chunks else "only late buys"
+        rows.append([part.id, format_minute(part.added), f"{part.visits:,}", period, part.source])
     header = ["part", "added (UTC)", "visits", "last clicks", "source"]
     _table(header, rows, "The history is empty. `willbuy retrain` adds to it.")
 
@@ -142,14 +143,6 @@ def drop(
         count = held.drop(parts or [], *period)
         held.commit()
     typer.echo(f"Dropped {count:,} visits. Run `willbuy retrain` for a model without them.")
-
-
-def _minute(ms: int) -> str:
-    return format_instant(ms)[:16].replace("T", " ")
-
-
-def _period(since: int, until: int) -> str:
-    return f"{_minute(since)} to {_minute(until)}"
 
 
 def _table(header: list[str], rows: list[list[str]], if_empty: str) -> None:

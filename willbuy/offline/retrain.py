@@ -22,7 +22,7 @@ from willbuy.offline.training.trial import HeldOut, Notes, Trial
 from willbuy.offline.training.tuning import tune
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.settings import Settings
-from willbuy.schemas.times import FOREVER, format_instant, parse_duration, wall_clock
+from willbuy.schemas.times import FOREVER, format_instant, format_period, parse_duration, wall_clock
 from willbuy.storage.history import History
 from willbuy.storage.logs import read_log
 from willbuy.storage.past import Past
@@ -68,7 +68,8 @@ def retrain(
         current = registry.load() if thresholds_only else _current(registry, say)
         kept = current if thresholds_only else None
         if data:
-            add_logs(history, data, until, say, run)
+            new = add_logs(history, data, until, say, run)
+            say(f"{new:,} visits are new to the history.")
 
         # 1. Build examples.
         past = history.past()
@@ -91,7 +92,8 @@ def retrain(
         _check_parts(earlier, held_out)
         candidate = tune(kept.model, earlier) if kept else train(steps, earlier, run)
         trial = Trial.of(candidate, earlier, held_out, current)
-        verdict = gate.judge(trial, rolled_back_until(registry) if current and unattended else None)
+        rolled_back = rolled_back_until(registry) if current else None
+        verdict = gate.judge(trial, rolled_back if unattended else None)
 
         # 3. Refit on everything, and publish.
         model = _final(steps, kept, trial, dataset, run)
@@ -122,14 +124,16 @@ def retrain(
             extras={report.FILE: report.render(notes, trained, past)},
         )
         promoted = verdict.passed and registry.promote_unless_moved(name, pointer)
+        if promoted and rolled_back is not None:
+            say(f"This ends the rollback to {pointer.current}.")
         registry.prune()
     return Outcome(name, notes, promoted)
 
 
 def add_logs(
     history: History, data: Sequence[Path], until: int, say: Callable[[str], None], run: Run
-) -> None:
-    """Stage the visits of log files in the history."""
+) -> int:
+    """Stage the visits of log files in the history, and count those that are new to it."""
     run.progress("Reading", 0)
     log, source = read_log(data, history.settings), ", ".join(map(str, data))
     say(log.report())
@@ -137,7 +141,7 @@ def add_logs(
         raise WillbuyError(f"There are no buys in {source}. Give the file of buys too.")
     chunks = log.chunks(lambda done: run.progress("Adding to the history", done))
     part = history.add(finish_all(chunks, Sessions(history.settings.timeout_ms)), source, until)
-    say(f"{part.visits if part else 0:,} visits are new to the history.")
+    return part.visits if part else 0
 
 
 def _settled(history: History, until: int, say: Callable[[str], None]) -> int:
@@ -152,7 +156,7 @@ def _without_holes(
 ) -> tuple[Dataset, list[Period]]:
     dataset = build_dataset(past, since, until, run)
     if holes := find_holes(dataset.visits.labels["last"], dataset.visits.bought):
-        latest = ", ".join(map(report.period_in_words, holes[-3:]))
+        latest = ", ".join(map(format_period, holes[-3:]))
         more = f", and {len(holes) - 3:,} earlier" if len(holes) > 3 else ""
         say(f"Left out for holes in the buy log: {latest}{more}.")
     return dataset.without(holes), holes

@@ -59,3 +59,11 @@ def format_instant(ms: int) -> str:
     """
     moment = _EPOCH + timedelta(milliseconds=int(ms))
     return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def format_minute(ms: int) -> str:
+    return format_instant(ms)[:16].replace("T", " ")
+
+
+def format_period(period: tuple[int, int]) -> str:
+    return " to ".join(map(format_minute, period))

@@ -1,8 +1,12 @@
+import shutil
+
 import msgspec
 import numpy as np
 import polars as pl
 import pytest
 
+from tests.shops import Event, events_of
+from willbuy.engine.sessions import Sessions, finish_all
 from willbuy.offline.generate import START, generate
 from willbuy.offline.novelty import TooEarly
 from willbuy.offline.retrain import retrain
@@ -80,7 +84,8 @@ def test_the_next_round_does_not_undo_a_rollback_but_a_person_may(served, shop):
         retrain(served, unattended=True)
     outcome = retrain(served, [shop], unattended=True)
     assert registry.resolve() == "v1" and "rollback stands" in outcome.notes.verdict.why
-    assert retrain(served).promoted
+    said = []
+    assert retrain(served, say=said.append).promoted and "This ends the rollback to v1." in said
 
 
 def test_a_choice_made_during_a_round_stands(served, shop):
@@ -106,3 +111,16 @@ def test_rounds_train_on_the_window_and_prune_old_versions(served, shop):
         assert retrain(settings, [shop], until=WEEK + days * DAY, unattended=True).promoted
     since, until = Registry(settings).load().manifest.trained
     assert Registry(settings).names() == ["v2", "v3"] and until - since == 6 * DAY
+
+
+def test_a_stream_s_dropped_visits_leave_the_disk_with_the_last_version_from_before(served):
+    with History(served) as history:
+        steps = finish_all([events_of([Event("late", WEEK + DAY)])], Sessions(served.timeout_ms))
+        part = history.archive(steps, "stream", "topic", [])
+        history.drop([part.id])
+        history.commit()
+    assert retrain(served).promoted and (history.folder / part.chunks[0].file).exists()
+    shutil.rmtree(Registry(served).folder / "v1")
+    with History(served):
+        pass
+    assert not (history.folder / part.chunks[0].file).exists()

@@ -7,7 +7,7 @@ import jinja2
 from willbuy.engine.decision import Thresholds
 from willbuy.offline.report.plots import calibration_plot, lift_plot
 from willbuy.offline.training.trial import Notes
-from willbuy.schemas.times import format_duration, format_instant
+from willbuy.schemas.times import format_duration, format_period
 from willbuy.storage.past import Past
 
 FILE = "report.html"
@@ -30,7 +30,7 @@ def render(notes: Notes, trained: tuple[int, int], past: Past) -> bytes:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    pages.filters |= {"shown": format, "period": period_in_words}
+    pages.filters |= {"shown": format, "period": format_period}
     page = pages.get_template(FILE).render(
         notes=notes,
         held=held,
@@ -46,7 +46,3 @@ def render(notes: Notes, trained: tuple[int, int], past: Past) -> bytes:
         has_table=isinstance(notes.rule, Thresholds),
     )
     return page.encode(errors="replace")  # A file's name need not be valid text.
-
-
-def period_in_words(period: tuple[int, int]) -> str:
-    return " to ".join(format_instant(each)[:16].replace("T", " ") for each in period)
