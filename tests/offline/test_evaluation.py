@@ -67,6 +67,11 @@ def test_a_late_buy_labels_its_visit_for_a_day_unless_another_has_begun(judge, e
     assert judge([prediction("a", "x")], truth).buyers == buyers
 
 
+def test_a_log_that_names_its_separator_is_not_taken_for_a_solution_file(judge):
+    truth = [line.replace(",", ";") for line in log(("a", "buy", "x", 5))]
+    assert judge([prediction("a", "x")], ["sep=;", *truth]).buyers == 1
+
+
 def test_visits_that_were_trained_on_are_left_out_and_that_is_said(judge):
     said, trained = [], prediction("a", "x", in_sample=True)
     assert judge([trained, prediction("b", "x")], ["a;x", "b;x"], say=said.append).buyers == 1

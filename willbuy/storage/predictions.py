@@ -58,7 +58,8 @@ def verdict_table(verdicts: list[_Verdict]) -> pl.DataFrame:
 def holds_baskets(path: Path) -> bool:
     """Tell a challenge file from a log or from prediction messages, by its first line."""
     first = next(_lines(path), (0, ""))[1] if path.is_file() else ""
-    return bool(_BASKET.fullmatch(first)) and "\ufffd" not in first and "\0" not in first
+    is_text = "\ufffd" not in first and "\0" not in first
+    return is_text and bool(_BASKET.fullmatch(first)) and first != "sep=;"  # Excel's line in a CSV
 
 
 def read_baskets(path: Path) -> pl.DataFrame:
