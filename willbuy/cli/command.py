@@ -1,12 +1,14 @@
-"""Turn a function into a command that takes every setting as a flag."""
+"""What commands share: every setting as a flag, and the check of --out."""
 
 import functools
 import inspect
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, Any, get_args
 
 import typer
 
+from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.settings import Settings, load_settings
 
 
@@ -15,11 +17,8 @@ def _flag(name: str) -> inspect.Parameter:
     choices = get_args(kind)
     default = getattr(Settings(), name)
     shown = f"[default: {'on' if default is True else default}]" if default else ""
-    option = typer.Option(
-        help=" ".join(filter(None, [meta.description, ", ".join(choices), shown])),
-        show_default=False,
-        rich_help_panel="Settings (also WILLBUY_* and willbuy.toml)",
-    )
+    words = " ".join(filter(None, [meta.description, ", ".join(choices), shown]))
+    option = typer.Option(help=words, show_default=False)
     annotation = Annotated[(str if choices else kind) | None, option]  # type: ignore[valid-type]
     return inspect.Parameter(
         name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
@@ -27,6 +26,7 @@ def _flag(name: str) -> inspect.Parameter:
 
 
 _FLAGS = [_flag(name) for name in Settings.__struct_fields__]
+_NOTE = "Options from --home on are settings: also WILLBUY_* variables, and keys of willbuy.toml."
 
 
 def with_settings(command: Callable[..., None]) -> Callable[..., None]:
@@ -38,6 +38,14 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
         flags = {flag.name: values.pop(flag.name) for flag in _FLAGS}
         command(load_settings(**flags), **values)
 
+    run.__doc__ = f"{inspect.getdoc(command)}\n\n{_NOTE}"
     run.__signature__ = inspect.Signature([*own, *_FLAGS])  # type: ignore[attr-defined]
     run.__annotations__ = {each.name: each.annotation for each in (*own, *_FLAGS)}
     return run
+
+
+def check_out(out: Path, *endings: str) -> None:
+    """The ending chooses the format, and whatever has the name is replaced."""
+    if out.suffix.lower() not in endings or out.is_dir():
+        kinds = ", or ".join(f"a {ending} file" for ending in endings)
+        raise WillbuyError(f"--out is {out}. Name {kinds}.")

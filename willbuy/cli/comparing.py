@@ -41,7 +41,9 @@ def compare(
     ] = "time",
     seed: Annotated[int, typer.Option(min=0, max=2**31, help="For the split and training.")] = 0,
 ) -> None:
-    """Train recipes on three quarters of the data, and judge them on the rest. Stores nothing.
+    """Compare recipes on your data.
+
+    Each is trained on three quarters of it, and judged on the rest. Nothing is stored.
 
     Example: willbuy compare shop/ --recipe default --recipe paper-gbm
     """

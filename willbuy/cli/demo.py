@@ -26,9 +26,10 @@ def demo(
     ] = 0,
     exit_at_end: Annotated[bool, typer.Option("--exit", help="Stop after the summary.")] = False,
 ) -> None:
-    """Run it all on this machine: Kafka, training, a replay, a worker, a retrain and a swap.
+    """Run it all on this machine.
 
-    It uses a temporary home and a broker of its own, whatever the settings say.
+    It starts Kafka and a worker, trains, replays, retrains and swaps. It uses a temporary home and
+    a broker of its own, whatever the settings say.
 
     Example: willbuy demo --exit
     """

@@ -1,20 +1,64 @@
-"""Commands that read or write logs and predictions."""
+"""Commands that work on files, with no broker."""
 
 import functools
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
 import msgspec
 import typer
 
-from willbuy.cli.command import with_settings
+from willbuy.cli.command import check_out, with_settings
+from willbuy.cli.progress import shown_steps
 from willbuy.schemas.errors import WillbuyError
+from willbuy.schemas.messages import Prediction
 from willbuy.schemas.settings import Settings
-from willbuy.schemas.times import format_instant, wall_clock
+from willbuy.schemas.times import DAWN, parse_instant
 
 commands = typer.Typer()
 
 _say = functools.partial(typer.echo, err=True)
+
+
+@commands.command()
+@with_settings
+def predict(
+    settings: Settings,
+    data: Annotated[list[Path], typer.Argument(help="Log files, or a folder of them.")],
+    out: Annotated[Path, typer.Option(help="A .jsonl file, or .dat for the challenge's format.")],
+    since: Annotated[
+        str | None, typer.Option("--from", help="Only visits with a last click from then on.")
+    ] = None,
+    model: Annotated[str | None, typer.Option(help="A version, if not the current one.")] = None,
+) -> None:
+    """Score log files, with no broker.
+
+    Example: willbuy predict yoochoose-test.dat --out submission.dat
+    """
+    start = parse_instant(since) if since else DAWN
+    check_out(out, ".jsonl", ".dat")
+
+    from willbuy.offline.predict import predict, write_predictions
+    from willbuy.storage.logs import read_log
+    from willbuy.storage.logs.finding import find_logs
+    from willbuy.storage.registry import Registry
+
+    if out.exists() and any(map(out.samefile, find_logs(data)[0])):
+        raise WillbuyError(f"{out} is one of the logs to score. Give another --out.")
+    version, count = Registry(settings).load(model), 0
+    with shown_steps() as (say, progress):
+        log = read_log(data, settings)
+        say(log.report())
+
+        def batches() -> Iterator[list[Prediction]]:
+            nonlocal count
+            chunks = log.chunks(lambda done: progress("Scoring", done))
+            for batch in predict(settings, version, chunks, start):
+                count += len(batch)
+                yield batch
+
+        write_predictions(out, batches())
+    typer.echo(f"Scored {count:,} visits with model {version.name} into {out}.")
 
 
 @commands.command()
@@ -53,7 +97,9 @@ def generate(
         int | None, typer.Option(min=1, max=3650, help="14 to 183 by default, by the sessions.")
     ] = None,
 ) -> None:
-    """Write a synthetic shop in the YOOCHOOSE layout, dated from April 2014.
+    """Write a synthetic shop in the YOOCHOOSE layout.
+
+    It is dated from 1 April 2014 on.
 
     Example: willbuy generate shop/ --sessions 100000
     """
@@ -64,35 +110,6 @@ def generate(
 
     generate.generate(folder, sessions, seed, days=days)
     _say(f"Wrote {sessions:,} sessions to {folder / 'clicks.dat'} and {folder / 'buys.dat'}.")
-
-
-@commands.command()
-@with_settings
-def audience(
-    settings: Settings,
-    out: Annotated[Path, typer.Option(help="A .csv for spreadsheets, or .jsonl for programs.")],
-    since: Annotated[str, typer.Option(help="A duration or an ISO time.")] = "24h",
-    top: Annotated[int | None, typer.Option(min=1, help="At most this many rows.")] = None,
-    min_probability: Annotated[
-        float | None, typer.Option(min=0, max=1, help="What counts as likely; else will_buy.")
-    ] = None,
-) -> None:
-    """List who was likely to buy, left, and has not bought since.
-
-    Example: willbuy audience --since 24h --top 500 --out audience.csv
-    """
-    import asyncio
-
-    from willbuy.offline.audience import choose, write_audience
-    from willbuy.stream.audience import read_recent
-
-    recent = asyncio.run(read_recent(settings, since, wall_clock()))
-    chosen = choose(recent.visits, recent.seen, settings.timeout_ms, top, min_probability)
-    write_audience(out, chosen)
-    _say(
-        f"Wrote {len(chosen):,} rows to {out}, from the {len(recent.visits):,} visits "
-        f"that ended since {format_instant(max(recent.start, 0))}."
-    )
 
 
 @commands.command()

@@ -10,11 +10,11 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from willbuy.cli.command import with_settings
+from willbuy.cli.command import check_out, with_settings
 from willbuy.cli.progress import shown_steps
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.settings import Settings
-from willbuy.schemas.times import DAWN, FOREVER, format_instant, parse_instant
+from willbuy.schemas.times import DAWN, FOREVER, format_instant, parse_instant, wall_clock
 
 commands = typer.Typer()
 
@@ -25,7 +25,9 @@ def broker(
     settings: Settings,
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 9092,
 ) -> None:
-    """Run a one-node Apache Kafka on loopback until Ctrl-C, with its data under the home.
+    """Run a one-node Apache Kafka on loopback, until Ctrl-C.
+
+    Its data lies under the home.
 
     Example: willbuy broker --port 9092
     """
@@ -95,7 +97,7 @@ def tail(
     ] = False,
     from_end: Annotated[bool, typer.Option("--from-end", help="Show only new messages.")] = False,
 ) -> None:
-    """Print a topic's messages as JSON lines until Ctrl-C, each prediction once.
+    """Print a topic's messages as JSON lines, each prediction once.
 
     Example: willbuy tail predictions --out predictions.jsonl --exit
     """
@@ -125,6 +127,38 @@ def tail(
 
     if not _run_unless_stopped(copy()) and exit_at_end:
         raise WillbuyError(f"Interrupted before the end of {name}.")
+
+
+@commands.command()
+@with_settings
+def audience(
+    settings: Settings,
+    out: Annotated[Path, typer.Option(help="A .csv for spreadsheets, or .jsonl for programs.")],
+    since: Annotated[str, typer.Option(help="A duration or an ISO time.")] = "24h",
+    top: Annotated[int | None, typer.Option(min=1, help="At most this many rows.")] = None,
+    min_probability: Annotated[
+        float | None, typer.Option(min=0, max=1, help="What counts as likely; else will_buy.")
+    ] = None,
+) -> None:
+    """List who was likely to buy, left, and has not bought since.
+
+    Example: willbuy audience --since 24h --top 500 --out audience.csv
+    """
+    check_out(out, ".csv", ".jsonl")
+
+    import asyncio
+
+    from willbuy.offline.audience import choose, write_audience
+    from willbuy.stream.audience import read_recent
+
+    recent = asyncio.run(read_recent(settings, since, wall_clock()))
+    chosen = choose(recent.visits, recent.seen, settings.timeout_ms, top, min_probability)
+    write_audience(out, chosen)
+    typer.echo(
+        f"Wrote {len(chosen):,} rows to {out}, from the {len(recent.visits):,} visits "
+        f"that ended since {format_instant(max(recent.start, 0))}.",
+        err=True,
+    )
 
 
 def _parse_speed(text: str) -> float:

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from willbuy.cli import comparing, demo, files, home, kafka, scoring, status, training
+from willbuy.cli import comparing, demo, files, home, kafka, status, training, worker
 from willbuy.schemas.errors import WillbuyError
 
 app = typer.Typer(
@@ -14,7 +14,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for group in (demo, scoring, status, kafka, training, comparing, files, home):
+for group in (demo, worker, status, kafka, training, comparing, files, home):
     app.add_typer(group.commands)
 
 

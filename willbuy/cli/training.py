@@ -1,4 +1,4 @@
-"""Commands that train."""
+"""The retrain command."""
 
 from pathlib import Path
 from typing import Annotated
@@ -38,7 +38,9 @@ def retrain(
         str | None, typer.Option(help="Keep running, and start a round this often, like 6h.")
     ] = None,
 ) -> None:
-    """Add data to the history, train a model, and promote it if it passes the gate.
+    """Train a model, and promote it if it passes the gate.
+
+    The data is added to the history first.
 
     Example: willbuy retrain shop/ --until 2014-09-01
 

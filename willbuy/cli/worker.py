@@ -1,20 +1,15 @@
-"""Commands that score a stream or files, and the one that ends a stream."""
+"""Commands that work on a stream, and end it."""
 
 import os
 import sys
 import time
-from collections.abc import Iterator
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from willbuy.cli.command import with_settings
-from willbuy.cli.progress import shown_steps
 from willbuy.schemas.errors import WillbuyError
-from willbuy.schemas.messages import Prediction
 from willbuy.schemas.settings import Settings
-from willbuy.schemas.times import DAWN, parse_instant
 
 commands = typer.Typer()
 
@@ -51,48 +46,6 @@ def worker(
         traceback.print_exc()
     # A thread may be stuck, or deep in a rebuild. No state depends on how a worker ends.
     os._exit(code)
-
-
-@commands.command()
-@with_settings
-def predict(
-    settings: Settings,
-    data: Annotated[list[Path], typer.Argument(help="Log files, or a folder of them.")],
-    out: Annotated[Path, typer.Option(help="A .jsonl file, or .dat for the challenge's format.")],
-    since: Annotated[
-        str | None, typer.Option("--from", help="Only visits with a last click from then on.")
-    ] = None,
-    model: Annotated[str | None, typer.Option(help="A version, if not the current one.")] = None,
-) -> None:
-    """Score log files, with no broker.
-
-    Example: willbuy predict yoochoose-test.dat --out solution.dat
-    """
-    start = parse_instant(since) if since else DAWN
-    if out.suffix.lower() not in (".jsonl", ".dat") or out.is_dir():
-        raise WillbuyError(f"--out is {out}. Name a .jsonl file, or a .dat file.")
-
-    from willbuy.offline.predict import predict, write_predictions
-    from willbuy.storage.logs import read_log
-    from willbuy.storage.logs.finding import find_logs
-    from willbuy.storage.registry import Registry
-
-    if out.exists() and any(map(out.samefile, find_logs(data)[0])):
-        raise WillbuyError(f"{out} is one of the logs to score. Give another --out.")
-    version, count = Registry(settings).load(model), 0
-    with shown_steps() as (say, progress):
-        log = read_log(data, settings)
-        say(log.report())
-
-        def batches() -> Iterator[list[Prediction]]:
-            nonlocal count
-            chunks = log.chunks(lambda done: progress("Scoring", done))
-            for batch in predict(settings, version, chunks, start):
-                count += len(batch)
-                yield batch
-
-        write_predictions(out, batches())
-    typer.echo(f"Scored {count:,} visits with model {version.name} into {out}.")
 
 
 @commands.command()
