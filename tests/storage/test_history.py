@@ -130,6 +130,15 @@ def test_a_file_or_a_period_can_be_dropped(home, willbuy):
     assert "Name a part" in run("drop", code=1).stderr
 
 
+def test_dropping_a_period_keeps_the_late_buys_outside_it(home):
+    buys = [Event(str(day), START + day * DAY + 2 * HOUR, kind=BUY) for day in (0, 1)]
+    add(home, DAYS[:2])
+    add(home, buys)
+    with History(home) as history:
+        assert history.drop([], START + DAY) == 1
+        assert rows_of(history.past().loose_buys()) == buys[:1]
+
+
 def test_another_timeout_a_damaged_file_and_a_newer_format_are_refused(home):
     part = add(home, DAYS)
     with pytest.raises(WillbuyError, match="made with --timeout 1h --carts"):

@@ -136,9 +136,8 @@ class History:
         for part in self.index.parts:
             if names and {part.id, part.source}.isdisjoint(names):
                 parts.append(part)
-            elif (since, until) != (DAWN, FOREVER):
-                parts.append(self._without(part, since, until))
-        parts = [part for part in parts if part.chunks or part in self.index.parts]
+            elif (since, until) != (DAWN, FOREVER) and (rest := self._without(part, since, until)):
+                parts.append(rest)
         if parts != self.index.parts:
             self.index.drops += 1
             self.index.dropped += tuple(p for p in self.index.parts if p.stream and p not in parts)
@@ -155,7 +154,7 @@ class History:
             return index
         return Index(rules=home.Rules.of(self.settings), drops=index.drops if index else 0)
 
-    def _without(self, part: Part, since: int, until: int) -> Part:
+    def _without(self, part: Part, since: int, until: int) -> Part | None:
         past = Past(self.settings, [part])
         buys = past.loose_buys()
         kept = buys[(buys.rows["ts"] < since) | (buys.rows["ts"] >= until)]
@@ -167,6 +166,8 @@ class History:
             self._write_chunk(each, int(held_by(earlier, each).sum()))
             for each in _regrouped(visits)
         ]
+        if not chunks and not len(kept):
+            return None
         return self._part(part.source, chunks, kept, part.stream, part.turn)
 
     def _write_chunk(self, visits: Visits, repeats: int = 0) -> Chunk:
