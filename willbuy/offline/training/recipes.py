@@ -45,7 +45,7 @@ def _of_paper(rarer: int, echoes: float) -> dict[str, Any]:
     return {
         "max_depth": 10,
         "eta": 0.05,
-        "min_child_weight": 120,
+        "min_child_weight": 50,
         "subsample": 0.8,
         "eval_metric": "auc",
     }
