@@ -38,7 +38,7 @@ def test_batches_and_restores_change_nothing_even_through_evictions(seed, size, 
     for number, at in enumerate(range(0, len(visits), size)):
         counts.add(visits[at : at + size])
         change = counts.changes()
-        journal = change.entries if change.whole else journal + change.entries
+        journal = [*([] if change.whole else journal), *change.entries]
         if number % 3 == 2:
             counts = restored(journal, *caps)
     assert seen_by(restored(journal, *caps), visits) == seen_by(straight, visits)
@@ -50,11 +50,23 @@ def test_a_checkpoint_holds_only_what_changed_until_the_journal_outgrows_the_tab
     first = counts.changes()
     counts.add(visits[:5])
     second = counts.changes()
-    assert (first.whole, second.whole, counts.changes().entries) == (True, False, [])
+    assert (first.whole, second.whole, [*counts.changes().entries]) == (True, False, [])
     assert sum(map(len, second.entries)) * 100 < sum(map(len, first.entries))
     for _ in range(4):
         counts.add(visits)
     assert counts.changes().whole
+
+
+def test_a_change_holds_the_counts_of_its_moment_however_late_it_is_read():
+    visits, counts, then = random_visits(3, 200, 40), Counts(), Counts()
+    changes = []
+    for part in (visits[:100], visits[100:]):
+        counts.add(part)
+        changes.append(counts.changes())
+    counts.add(visits)
+    then.add(visits)
+    journal = [entry for change in changes for entry in change.entries]
+    assert seen_by(restored(journal), visits) == seen_by(then, visits)
 
 
 def test_tables_that_have_grown_are_restored():

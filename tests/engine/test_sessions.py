@@ -48,7 +48,7 @@ def test_sessions_restored_from_their_journal_go_on_alike(rows, sizes):
         sessions.add(events_of(lot))
         found += visits_of(sessions.finish(lot[-1].ts).visits)
         change = sessions.changes()
-        journal = change.entries if change.whole else journal + change.entries
+        journal = [*([] if change.whole else journal), *change.entries]
         if number % 3 == 2:
             (sessions := Sessions(HOUR)).restore(journal)
     (sessions := Sessions(HOUR)).restore(journal)
@@ -69,6 +69,21 @@ def test_a_checkpoint_holds_what_changed_and_finished_visits_leave_the_journal()
     change = sessions.changes()
     assert len(sessions) == 1
     assert change.whole and sum(map(len, change.entries)) < stored / 1000
+
+
+def test_visits_stay_whole_through_compactions_and_a_change_can_be_read_after_them():
+    rows = [Event(str(at % 7 + at // 20), START + at * 10_000, str(at)) for at in range(9000)]
+    sessions, found, changes = Sessions(HOUR), [], []
+    for start in range(0, len(rows), 500):
+        sessions.add(events_of(rows[start : start + 500]))
+        changes.append(sessions.changes())
+        found += visits_of(sessions.finish(rows[start + 499].ts).visits)
+    assert sum(change.whole for change in changes) > 3
+    found += visits_of(sessions.finish(START + 100 * DAY).visits)
+    assert sorted(found) == sorted(slow_visits(rows)[0])
+    (first := Sessions(HOUR)).restore(changes[0].entries)
+    early = visits_of(first.finish(START + 100 * DAY).visits)
+    assert sorted(early) == sorted(slow_visits(rows[:500])[0])
 
 
 def test_a_bot_keeps_its_clicks_up_to_the_limit_and_the_rest_are_refused():

@@ -19,7 +19,7 @@ MOST_PAIRS = 24_000_000
 
 _ROWS = (TALLY, PAIR)
 _VISIT_ADDS = (2 * MOST_ITEMS + 1, MOST_ITEMS**2 // 2)  # the most rows that one visit can add
-_ENTRY_BYTES = 2**22
+_ENTRY_BYTES = 2**20
 _NO_TURNS = np.empty(0, np.int64)
 _NOTHING = Interests(np.empty(0, OUTLINE), np.empty(0, INTEREST))
 
@@ -64,8 +64,8 @@ class Counts:
         unsaved, self._unsaved = self._unsaved, []
         if whole or unsaved is None:
             self._journal_bytes = 0
-            return Change(True, list(self._copy()))
-        return Change(False, list(_visit_entries(unsaved)))
+            return Change(True, (pack(**arrays) for arrays in list(self._copy())))
+        return Change(False, _visit_entries(unsaved))
 
     def restore(self, entries: Iterable[bytes]) -> None:
         """Load a journal into empty counts."""
@@ -89,15 +89,15 @@ class Counts:
         self._unsaved.append(counted)
         self._journal_bytes += counted.visits.nbytes + counted.items.nbytes
         held = sum(size * row.itemsize for size, row in zip(self.sizes, _ROWS, strict=True))
-        if self._journal_bytes > max(held, _ENTRY_BYTES // 4):
+        if self._journal_bytes > max(held, _ENTRY_BYTES):
             self._unsaved = None
 
-    def _copy(self) -> Iterator[bytes]:
-        yield pack(format=np.array([FORMAT], np.int64), sizes=self._sizes)
+    def _copy(self) -> Iterator[dict[str, Array]]:
+        yield {"format": np.array([FORMAT], np.int64), "sizes": self._sizes.copy()}
         for which, table in enumerate(self._tables):
             step = _ENTRY_BYTES // table.itemsize
             for start in range(0, len(table), step):
-                yield pack(table=np.array([which], np.uint8), rows=_used(table[start:][:step]))
+                yield {"table": np.array([which], np.uint8), "rows": _used(table[start:][:step])}
 
     def _empty_table(self, which: int) -> Array:
         rows = (int(self._sizes[which]) + _VISIT_ADDS[which] + 1) * 4 // 3 + 1

@@ -1,5 +1,6 @@
 """How a piece of state says what changed in it, so that a checkpoint costs no more than that."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import cramjam
@@ -11,10 +12,13 @@ from willbuy.engine.kernel import Array
 
 @dataclass(frozen=True, slots=True)
 class Change:
-    """Entries to append to a journal or, if `whole`, to replace it with."""
+    """Entries to append to a journal or, if `whole`, to replace it with.
+
+    They are packed as they are read, once, by any thread: the state may have moved on by then.
+    """
 
     whole: bool
-    entries: list[bytes]
+    entries: Iterable[bytes]
 
 
 def pack(**arrays: Array) -> bytes:

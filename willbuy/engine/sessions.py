@@ -20,7 +20,7 @@ MAX_OPEN_EVENTS = 250_000
 # A session's rows form a chain from `newest` through `earlier`. Nothing of it ends before `due`.
 _SESSION = np.dtype([("key", "<i8"), ("due", "<i8"), ("newest", "<i4"), ("held", "<i4")])
 _CLOSED = -2
-_SLICE = 2**17  # rows handled at once where all of them are copied, to bound the memory
+_SLICE = 2**14  # rows handled at once where all of them are copied, to bound the memory
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,13 +41,14 @@ class Sessions:
 
     def __init__(self, timeout: int) -> None:
         self.timeout = timeout
-        self._clear()
+        self._index, self._keys = np.zeros(1024, _SESSION), 0
+        self._begin(0, 0)
 
-    def _clear(self) -> None:
-        self._rows, self._text = np.empty(1024, ROW), np.empty(1024, np.uint8)
-        self._earlier = np.empty(1024, np.int32)
-        self._index = np.zeros(1024, _SESSION)
-        self._size = self._text_size = self._keys = self._closed = 0
+    def _begin(self, rows: int, text: int) -> None:
+        """Start with room for this much, which takes no memory until it is used."""
+        self._rows, self._text = np.empty(rows, ROW), np.empty(text, np.uint8)
+        self._earlier = np.empty(rows, np.int32)
+        self._size = self._text_size = self._closed = 0
         self._saved: int | None = None  # rows already in the journal; None to start it afresh
         self._unsaved_closed: list[Array] = []
 
@@ -57,18 +58,14 @@ class Sessions:
 
     def add(self, events: Events) -> Array:
         """Take events, and give the places of those refused for MAX_OPEN_EVENTS."""
-        size = self._size + len(events)
-        self._rows, self._earlier = _grown(self._rows, size), _grown(self._earlier, size)
-        self._text = _grown(self._text, self._text_size + int(events.rows["text_size"].sum()))
-        self._reserve_keys(len(events))
-        self._text_size = copy_rows(
-            events.rows, events.text, self._rows[self._size :], self._text, self._text_size
-        )
-        self._keys += _chain(self._index, self._earlier, events.rows, self._size, self.timeout)
-        refused = np.flatnonzero(self._earlier[self._size : size] == _CLOSED)
+        if (self._keys + len(events)) * 4 > len(self._index) * 3:
+            self._index_anew(len(events))
+        start = self._size
+        self._append(events)
+        self._keys += _chain(self._index, self._earlier, events.rows, start, self.timeout)
+        refused = np.flatnonzero(self._earlier[start : self._size] == _CLOSED)
         if len(refused):
-            self._close(refused + self._size)
-        self._size = size
+            self._close(refused + start)
         return refused
 
     def must_finish(self, events: Events, time: int) -> bool:
@@ -107,12 +104,7 @@ class Sessions:
         if whole or self._saved is None:
             self._saved, whole = 0, True
             self._unsaved_closed = [np.flatnonzero(self._earlier[: self._size] == _CLOSED)]
-        entries = []
-        for start in range(self._saved, self._size, _SLICE):
-            added = self._events()[start : start + _SLICE].pack()
-            entries.append(pack(rows=added.rows, text=added.text))
-        if self._unsaved_closed:
-            entries.append(pack(closed=np.concatenate(self._unsaved_closed)))
+        entries = _entries(self._events()[self._saved :], self._unsaved_closed)
         self._saved, self._unsaved_closed = self._size, []
         return Change(whole, entries)
 
@@ -135,23 +127,38 @@ class Sessions:
     def _events(self) -> Events:
         return Events(self._rows[: self._size], self._text)
 
+    def _append(self, events: Events) -> None:
+        start, self._size = self._size, self._size + len(events)
+        self._rows = _grown(self._rows, self._size)
+        self._earlier = _grown(self._earlier, self._size)
+        self._text = _grown(self._text, self._text_size + int(events.rows["text_size"].sum()))
+        self._text_size = copy_rows(
+            events.rows, events.text, self._rows[start:], self._text, self._text_size
+        )
+
     def _close(self, rows: Array) -> None:
         self._closed += len(rows)
         if self._saved is not None:
             self._unsaved_closed.append(rows)
 
     def _compact(self) -> None:
-        events, is_open = self._events(), self._earlier[: self._size] != _CLOSED
-        self._clear()
+        """Move the open rows to new arrays. The old ones may still be on their way to a journal."""
+        events, earlier = self._events(), self._earlier[: self._size]
+        is_open = earlier != _CLOSED
+        self._begin(3 * (self._size - self._closed), 2 * self._text_size)
         for start in range(0, len(events), _SLICE):
-            self.add(events[start : start + _SLICE][is_open[start : start + _SLICE]])
+            self._append(events[start : start + _SLICE][is_open[start : start + _SLICE]])
+        places = np.append(np.cumsum(is_open, dtype=np.int32) - 1, np.int32(-1))  # -1 stays -1.
+        self._earlier[: self._size] = places[earlier[is_open]]
+        self._index["newest"] = places[self._index["newest"]]
+        if len(self._index) > 16 * len(self):  # Each `finish` scans it.
+            self._index_anew(0)
 
-    def _reserve_keys(self, more: int) -> None:
-        if (self._keys + more) * 4 > len(self._index) * 3:
-            held = self._index.compress(self._index["held"] > 0)
-            self._index = np.zeros(1 << (2 * (len(held) + more)).bit_length(), _SESSION)
-            put(self._index, held)
-            self._keys = len(held)
+    def _index_anew(self, more: int) -> None:
+        held = self._index.compress(self._index["held"] > 0)
+        self._index = np.zeros(1 << (2 * (len(held) + more) + 1).bit_length(), _SESSION)
+        put(self._index, held)
+        self._keys = len(held)
 
 
 def finish_all(chunks: Iterable[Events], sessions: Sessions) -> Iterator[Finished]:
@@ -166,6 +173,14 @@ def finish_all(chunks: Iterable[Events], sessions: Sessions) -> Iterator[Finishe
         time = int(chunk.rows["ts"].max(initial=time))
         yield sessions.finish(time)
     yield sessions.finish(time + sessions.timeout + 1)
+
+
+def _entries(added: Events, closed: list[Array]) -> Iterator[bytes]:
+    for start in range(0, len(added), _SLICE):
+        some = added[start : start + _SLICE].pack()
+        yield pack(rows=some.rows, text=some.text)
+    if closed:
+        yield pack(closed=np.concatenate(closed))
 
 
 def _grown(array: Array, size: int) -> Array:

@@ -15,7 +15,7 @@ from typing import cast
 
 import msgspec
 from filelock import FileLock, Timeout
-from rocksdict import DBCompressionType, Options, Rdict, WriteOptions
+from rocksdict import DBCompressionType, Options, Rdict
 
 from willbuy.engine.clock import Clock
 from willbuy.engine.journal import Change
@@ -45,10 +45,10 @@ class Checkpoint:
 
     def entries(self) -> Iterator[bytes]:
         """Lay out whole changes as a file."""
-        journals = tuple((0, len(change.entries)) for change in self.changes)
-        yield home.encode(msgspec.structs.replace(self.head, journals=journals))
-        for change in self.changes:
-            yield from change.entries
+        journals = [list(change.entries) for change in self.changes]
+        ranges = tuple((0, len(entries)) for entries in journals)
+        yield home.encode(msgspec.structs.replace(self.head, journals=ranges))
+        yield from itertools.chain(*journals)
 
 
 class Saved:
@@ -89,16 +89,18 @@ class Store:
 
     def write(self, checkpoint: Checkpoint) -> None:
         """Write the entries, then the head that makes them count, then drop what it replaces."""
-        journals, durable = [], WriteOptions()
-        durable.sync = True
+        journals = []
         try:
             for number, change in enumerate(checkpoint.changes):
                 start, stop = self._journals[number]
-                for at, entry in enumerate(change.entries, stop):
-                    self._db[_key(number, at)] = entry
-                journals.append((stop if change.whole else start, stop + len(change.entries)))
+                start = stop if change.whole else start
+                for entry in change.entries:
+                    self._db[_key(number, stop)] = entry
+                    stop += 1
+                journals.append((start, stop))
             head = msgspec.structs.replace(checkpoint.head, journals=tuple(journals))
-            self._db.put(_HEAD, home.encode(head), durable)
+            self._db[_HEAD] = home.encode(head)
+            self._db.flush_wal(sync=True)  # A durable put would hold the GIL while it waits.
             for number, (start, _) in enumerate(journals):
                 for at in range(self._journals[number][0], start):
                     self._db.delete(_key(number, at))

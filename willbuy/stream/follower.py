@@ -23,7 +23,8 @@ from willbuy.stream.topology import Charter
 log = logging.getLogger(__name__)
 _Result = TypeVar("_Result")
 
-_FINISH_SECONDS = 0.25  # Ending visits scans all open sessions, so live traffic does it seldom.
+_FINISH_SECONDS = 0.25  # Ending visits scans all open sessions, so live traffic does it seldom,
+_FINISH_EFFORT = 1500  # unless so many would end at once that they hold up the live scores.
 _QUICK_BYTES = 100_000
 _BEHIND_BLOCKS, _BEHIND_RECORDS = 20, 10_000
 
@@ -44,7 +45,7 @@ class Follower:
         self._duty = Duty(charter.shards, {})
         self.partitions: list[TopicPartition] = []
         self._opens_at: int | None = None  # the log offset at which the intake may begin
-        self._finished_at, self._recovered_at = 0.0, 0
+        self._finished_at, self._finished_effort, self._recovered_at = 0.0, 0, 0
         self._settled: Position | None = None  # where all due visits were last ended
         self._delivered = charter.clock()
         self.clock = charter.clock()  # a copy for the event loop, as of `offset`
@@ -123,6 +124,7 @@ class Follower:
         behind = self._reader.end - self.offset - len(records) > _BEHIND_BLOCKS
         behind |= self._intake.lag > _BEHIND_RECORDS
         settle |= behind or now - self._finished_at > _FINISH_SECONDS
+        settle |= replica.effort - self._finished_effort > _FINISH_EFFORT
 
         def work() -> None:
             replica.apply(records, duty, step)
@@ -146,7 +148,7 @@ class Follower:
         if settle:
             # 3. Note how far they are delivered, for the group's next commit.
             self._finished_at, self._settled = now, replica.position
-            self._delivered = self.clock
+            self._finished_effort, self._delivered = replica.effort, self.clock
             duty.reach(self._settled)
             # 4. Take a checkpoint. The keeper writes it once every shard has committed past it.
             if self._keeper.wants(self.offset):
