@@ -26,9 +26,13 @@ class Stage(msgspec.Struct, frozen=True):
     predictors: tuple[Predictor, ...]
     slope: float = 1.0
     intercept: float = 0.0
+    shares: tuple[float, ...] = ()
 
     def __call__(self, features: Features) -> Array:
-        return sigmoid(self.slope * logit(blend(self.predictors, features)) + self.intercept)
+        return sigmoid(self.slope * self.raw_logits(features) + self.intercept)
+
+    def raw_logits(self, features: Features) -> Array:
+        return logit(blend(self.predictors, features, self.shares))
 
 
 class Gate(msgspec.Struct, frozen=True):

@@ -44,9 +44,9 @@ class Model(msgspec.Struct, frozen=True):
         predictors = (() if live else self.finished.visit.predictors) + self.live.visit.predictors
         return next(each for each in predictors if isinstance(each, Trees))
 
-    def reasons(self, features: Features, *, live: bool = True) -> list[list[str]]:
-        """Say what moved each visit's score most."""
-        trees = self.explainer(live=live)
+    def reasons(self, features: Features) -> list[list[str]]:
+        """Say what moved each open visit's score most."""
+        trees = self.explainer(live=True)
         rows = zip(trees.inputs.dense(features), trees.contributions(features), strict=True)
         return [_strongest(trees.inputs.names, values, moved) for values, moved in rows]
 

@@ -1,4 +1,4 @@
-"""Trained trees and networks as plain arrays, so that scoring needs neither XGBoost nor torch.
+"""Trained predictors as plain arrays, so that scoring needs no XGBoost, scikit-learn or torch.
 
 XGBoost's own predictor costs more per call than a small batch of live scores does here.
 """
@@ -31,6 +31,7 @@ TREE = np.dtype([("root", "<u4"), ("depth", "<u4")])
 
 _SLICE = 2048  # visits whose input is built at once
 _BLOCK = 64  # rows that go down a tree side by side, which hides the latency of each step
+_SCALES = {"ms": 0.001, "share": 200}
 
 
 class Inputs(msgspec.Struct, frozen=True):
@@ -59,12 +60,22 @@ class Inputs(msgspec.Struct, frozen=True):
         by_item = features.items.take(_places(self.item), axis=1)
         return np.hstack((by_item, by_visit.repeat(features.sizes, axis=0)))
 
+    def logarithms(self, features: Features) -> Array:
+        """Give log(1 + value), with times in seconds and shares in half percents."""
+        logs: Array = np.log(1 + np.maximum(self.dense(features), 0) * _scales(self.names))
+        return logs
+
+    def places(self, keys: Array) -> tuple[Array, Array]:
+        """Give the places of the items that have an indicator, and those of their indicators."""
+        columns = self.keys.searchsorted(keys)
+        known = np.flatnonzero(np.append(self.keys, 0)[columns] == keys)  # No key is 0.
+        return known, columns[known]
+
     def indicators(self, features: Features) -> "csr_array":
         """Give 1 for each clicked item, and in an item's own row -1 for that item."""
-        from scipy.sparse import csr_array  # The default recipe does without its import time.
+        from scipy.sparse import csr_array  # The default recipe scores without its import time.
 
-        known = np.flatnonzero(np.isin(features.keys, self.keys))
-        columns = np.searchsorted(self.keys, features.keys[known])
+        known, columns = self.places(features.keys)
         bounds, values = np.searchsorted(known, features.bounds), np.ones(len(known), np.float32)
         if self.item:
             starts, stops = bounds[:-1].repeat(features.sizes), bounds[1:].repeat(features.sizes)
@@ -80,6 +91,11 @@ def _places(wanted: tuple[str, ...]) -> Array:
         name: at for each in (VISIT_FEATURES, ITEM_FEATURES) for at, name in enumerate(names(each))
     }
     return np.array([places[name] for name in wanted], np.intp)
+
+
+@functools.cache
+def _scales(wanted: tuple[str, ...]) -> Array:
+    return np.array([_SCALES.get(FEATURES[name].unit, 1) for name in wanted], np.float32)
 
 
 class Trees(msgspec.Struct, frozen=True, tag="trees"):
@@ -146,16 +162,39 @@ class Network(msgspec.Struct, frozen=True, tag="network"):
         return logits
 
 
-Predictor = Trees | Network
+class Linear(msgspec.Struct, frozen=True, tag="linear"):
+    """A logistic regression over a visit's logarithms and indicators."""
+
+    inputs: Inputs
+    bias: float
+    weights: bytes  # float64, one for each input
+
+    def __post_init__(self) -> None:
+        if len(self.weights) != 8 * (len(self.inputs.names) + len(self.inputs.keys)):
+            raise ValueError("a regression's weights do not fit its inputs")
+
+    def logits(self, features: Features) -> Array:
+        weights, named = np.frombuffer(self.weights, "<f8"), len(self.inputs.names)
+        known, columns = self.inputs.places(features.keys)
+        owners = np.arange(len(features)).repeat(features.sizes)[known]
+        logits: Array = (self.inputs.logarithms(features) * weights[:named]).sum(axis=1) + self.bias
+        return logits + np.bincount(owners, weights[named + columns], len(features))
 
 
-def blend(predictors: tuple[Predictor, ...], features: Features) -> Array:
-    """Give the mean of the predictors' probabilities."""
+Predictor = Trees | Network | Linear
+
+
+def blend(
+    predictors: tuple[Predictor, ...], features: Features, shares: tuple[float, ...] = ()
+) -> Array:
+    """Give the mean of the predictors' probabilities, weighted by their shares if they have any."""
     if len(features) > _SLICE:
         parts = (features[at : at + _SLICE] for at in range(0, len(features), _SLICE))
-        return np.concatenate([blend(predictors, part) for part in parts])
-    mean: Array = np.mean([sigmoid(each.logits(features)) for each in predictors], axis=0)
-    return mean
+        return np.concatenate([blend(predictors, part, shares) for part in parts])
+    pairs = zip(predictors, shares or [1 / len(predictors)] * len(predictors), strict=True)
+    return functools.reduce(
+        np.add, (share * sigmoid(each.logits(features)) for each, share in pairs)
+    )
 
 
 def sigmoid(logits: Array) -> Array:

@@ -1,5 +1,6 @@
 import importlib.util
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -75,6 +76,14 @@ def test_algorithm_1_finds_the_best_thresholds_for_one_item_visits(dataset):
     cuts = np.arange(6) / 5
     best = max(gain[(visit > one) & (item > two)].sum() for one in cuts for two in cuts)
     assert gain[(visit > alpha) & (item > beta[0])].sum() == pytest.approx(best)
+
+
+def test_the_baseline_has_the_settings_that_the_docs_give():
+    [gbm] = RECIPES["paper-gbm"].learners
+    words = "depth {max_depth}, eta {eta}, min_child_weight {min_child_weight}, "
+    words += "subsample {subsample}"
+    docs = (Path(__file__).parents[3] / "docs" / "models.md").read_text()
+    assert f"{words.format(**gbm.parameters(1000, 1))}, up to {gbm.most_trees} trees" in docs
 
 
 def test_a_recipe_that_cannot_run_says_what_to_do(monkeypatch):

@@ -79,6 +79,14 @@ class Examples:
             kept[slice(*np.searchsorted(self.labels["last"], period))] = False
         return self if kept.all() else self[kept]
 
+    def most_clicked(self, count: int) -> bytes:
+        """Give the sorted keys of the items that most visits clicked."""
+        if not count:
+            return b""
+        keys, places = np.unique(self.features.keys, return_inverse=True)
+        visits = np.bincount(places, self.by_item().weights)
+        return np.sort(keys[np.argsort(-visits, kind="stable")[:count]]).tobytes()
+
     def by_visit(self) -> Rows:
         visits = np.unique((self.labels["session"] + self.labels["last"])[self.bought])
         return Rows(self.features, self.bought, self.weights, self.buyers / max(len(visits), 1))

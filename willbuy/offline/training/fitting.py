@@ -2,8 +2,8 @@
 
 from dataclasses import replace as change
 
-import numpy as np
 from msgspec.structs import replace
+from sklearn.metrics import log_loss
 
 from willbuy.engine.cascade import Cascade, Gate, Stage
 from willbuy.engine.decision import ExpectedScore, Rule, Thresholds
@@ -12,8 +12,9 @@ from willbuy.engine.predictors import Inputs, Trees
 from willbuy.offline.training.boosting import Boosting, constant
 from willbuy.offline.training.examples import Dataset, Examples, Rows
 from willbuy.offline.training.recipes import LIVE, Recipe
+from willbuy.offline.training.regression import SHARE, regress
 from willbuy.offline.training.run import Run
-from willbuy.offline.training.tuning import tune_cascade
+from willbuy.offline.training.tuning import calibrated, tune_cascade
 
 VALIDATION = 0.25
 """The share of the buyers, the latest, on which training stops and tunes."""
@@ -47,9 +48,12 @@ def fit(recipe: Recipe, train: Examples, valid: Examples, run: Run) -> Cascade:
         assert isinstance(first.rule, Thresholds)
         gate = Gate(first.visit, first.rule)
         learn, check = train[gate(train.features)[1]], valid[gate(valid.features)[1]]
-    vocabulary = _most_clicked(learn, recipe.indicators)
+    vocabulary = learn.most_clicked(recipe.indicators)
     inputs = Inputs(recipe.visit, (), vocabulary)
     visit = _fit_stage(recipe, inputs, learn.by_visit(), check.by_visit(), run)
+    if recipe.regression and check.by_visit().has_both_labels:
+        choices = visit, _with_regression(recipe, visit, learn)
+        visit = min(choices, key=lambda stage: _loss(stage, check.by_visit()))
     inputs = Inputs(recipe.context, recipe.item, vocabulary)
     item = _fit_stage(recipe, inputs, _item_rows(recipe, learn), _item_rows(recipe, check), run)
     untuned: Rule = Thresholds([], []) if recipe.as_in_paper else ExpectedScore(0.5)
@@ -57,10 +61,12 @@ def fit(recipe: Recipe, train: Examples, valid: Examples, run: Run) -> Cascade:
 
 
 def refit(recipe: Recipe, cascade: Cascade, examples: Examples, run: Run) -> Cascade:
-    """Grow the trees again on more examples, and keep the tuning. The paper's recipes do not."""
+    """Fit again on more examples, and keep the tuning. The paper's recipes do not."""
     if recipe.as_in_paper:
         return cascade
     visit = _refit_stage(recipe, cascade.visit, examples.by_visit(), run)
+    if cascade.visit.shares:
+        visit = _with_regression(recipe, visit, examples)
     item = _refit_stage(recipe, cascade.item, _item_rows(recipe, examples), run)
     return replace(cascade, visit=visit, item=item)
 
@@ -72,18 +78,22 @@ def _fit_stage(recipe: Recipe, inputs: Inputs, train: Rows, valid: Rows, run: Ru
 
 
 def _refit_stage(recipe: Recipe, stage: Stage, rows: Rows, run: Run) -> Stage:
-    (learner,), (trees,) = recipe.learners, stage.predictors
+    (learner,), trees = recipe.learners, stage.predictors[0]
     assert isinstance(learner, Boosting) and isinstance(trees, Trees)
-    return replace(stage, predictors=(learner.refit(trees, rows, run),)) if trees.trees else stage
+    trees = learner.refit(trees, rows, run) if trees.trees else trees
+    return replace(stage, predictors=(trees,), shares=())
+
+
+def _with_regression(recipe: Recipe, stage: Stage, examples: Examples) -> Stage:
+    if not (linear := regress(recipe.visit, examples)):
+        return stage
+    return replace(stage, predictors=(*stage.predictors, linear), shares=(1 - SHARE, SHARE))
+
+
+def _loss(stage: Stage, rows: Rows) -> float:
+    probability = calibrated(stage, rows)(rows.features)
+    return float(log_loss(rows.labels, probability, sample_weight=rows.weights))
 
 
 def _item_rows(recipe: Recipe, examples: Examples) -> Rows:
     return (examples if recipe.as_in_paper else examples[examples.bought]).by_item()
-
-
-def _most_clicked(examples: Examples, count: int) -> bytes:
-    if not count:
-        return b""
-    keys, places = np.unique(examples.features.keys, return_inverse=True)
-    visits = np.bincount(places, examples.by_item().weights)
-    return np.sort(keys[np.argsort(-visits, kind="stable")[:count]]).tobytes()

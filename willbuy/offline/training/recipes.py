@@ -22,6 +22,7 @@ class Recipe:
     context: tuple[str, ...]
     indicators: int = 0  # how many of the most clicked items get one
     pruned: bool = False
+    regression: bool = False  # joins the visit model's trees, if that helps on validation visits
     # The paper trains its item model on all visits, decides by Algorithm 1, and does not refit.
     as_in_paper: bool = False
 
@@ -70,7 +71,9 @@ _VISIT = tuple(name for name in names(VISIT_FEATURES) if name not in _LEFT_OUT)
 _ITEM = tuple(name for name in names(ITEM_FEATURES) if name not in _LEFT_OUT)
 _CONTEXT = ("clicks", "distinct", "duration", "clicks_max", "carts", "sells_max", "sells_mean")
 
-DEFAULT = Recipe((Boosting(_to_size, most_trees=300, patience=25),), _VISIT, _ITEM, _CONTEXT)
+DEFAULT = Recipe(
+    (Boosting(_to_size, most_trees=300, patience=25),), _VISIT, _ITEM, _CONTEXT, regression=True
+)
 LIVE = Recipe((Boosting(_to_size, most_trees=150, patience=15),), _VISIT, _ITEM, _CONTEXT)
 """Every version's model of open visits."""
 

@@ -7,7 +7,7 @@ from willbuy.engine.cascade import Cascade, Gate, Stage
 from willbuy.engine.decision import ExpectedScore, Thresholds, best_baskets, likeliest_first, top
 from willbuy.engine.kernel import Array
 from willbuy.engine.model import Model
-from willbuy.engine.predictors import blend, logit, sigmoid
+from willbuy.engine.predictors import logit, sigmoid
 from willbuy.offline.training.examples import Dataset, Examples, Rows
 from willbuy.offline.training.quality import jaccard_of
 from willbuy.offline.training.thresholds import choose_thresholds
@@ -41,8 +41,8 @@ def tune_cascade(cascade: Cascade, valid: Examples) -> Cascade:
 
 
 def calibrated(stage: Stage, rows: Rows) -> Stage:
-    logits = logit(blend(stage.predictors, rows.features))
-    return Stage(stage.predictors, *_best_line(logits, rows, stage.slope, stage.intercept))
+    line = _best_line(stage.raw_logits(rows.features), rows, stage.slope, stage.intercept)
+    return Stage(stage.predictors, *line, stage.shares)
 
 
 def _tune_gate(gate: Gate, valid: Examples) -> tuple[Gate, Examples]:
