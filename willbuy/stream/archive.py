@@ -57,12 +57,17 @@ async def _delivered(settings: Settings, charter: Charter) -> int:
     async with admin(settings) as client, consumer(settings) as reader:
         reader.assign(charter.sources)
         ends = await reader.end_offsets(charter.sources)
-        quiet, before, goal = 0, None, None
+        quiet, goal = 0, None
+        awaited: list[int] = []
         while True:
-            offsets, shards = now = await committed(client, settings, charter)
-            if goal is None and all(map(int.__ge__, offsets, map(ends.get, charter.sources))):
+            offsets, shards = await committed(client, settings, charter)
+            pairs = zip(offsets, charter.sources, strict=True)
+            behind = [offset for offset, source in pairs if offset < ends[source]]
+            if goal is None and not behind:
                 goal = max(shards).offset
-            quiet, before = quiet + 1 if now == before else 0, now
+            # Only what is still awaited counts as progress: live traffic moves the rest for ever.
+            before, awaited = awaited, behind or [min(shards).offset]
+            quiet = quiet + 1 if awaited == before else 0
             if (goal is not None and min(shards).offset >= goal) or quiet > _QUIET_SECONDS * 5:
                 return min(shards).offset
             await asyncio.sleep(0.2)
