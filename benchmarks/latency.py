@@ -27,6 +27,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import psutil
+import uvloop
 from aiokafka import TopicPartition
 
 from willbuy.offline.generate import generate
@@ -36,7 +37,8 @@ from willbuy.storage.logs import read_log
 from willbuy.storage.past import Past
 from willbuy.storage.registry import Registry
 from willbuy.stream.broker import LocalBroker
-from willbuy.stream.kafka import consumer, partitions_of, producer, send_all
+from willbuy.stream.kafka import consumer, producer
+from willbuy.stream.sending import batches_of, partitions_of, send_all
 
 WILLBUY = [sys.executable, "-m", "willbuy"]
 TARGET_MS = 50
@@ -99,12 +101,14 @@ async def exchange(
 
     async def send(start: int, stop: int, topic: str, places: np.ndarray, *columns: list) -> None:
         if len(range(*(bounds := places.searchsorted([start, stop]).tolist()))):
-            await send_all(writer, topic, *(column[slice(*bounds)] for column in columns))
+            due = (column[slice(*bounds)] for column in columns)
+            await send_all(writer, batches_of(writer, topic, *due))
 
     async def receive() -> None:
         while True:
             for records in (await reader.getmany(timeout_ms=100)).values():
-                received.append((time.time(), records))
+                values = b"\n".join([record.value for record in records])
+                received.append((time.time(), records[-1].timestamp / 1000, len(records), values))
 
     async with producer(settings) as writer, consumer(settings) as reader:
         scores = [TopicPartition(settings.topic("scores"), n) for n in range(settings.partitions)]
@@ -125,11 +129,10 @@ async def exchange(
             await asyncio.sleep(0.1)
         receiving.cancel()
     schema = {"session": pl.String, "ts": pl.Datetime("ms"), "model": pl.String}
-    records = [record for _, each in received for record in each]
-    frame = pl.read_ndjson(b"\n".join(record.value for record in records), schema=schema)
-    frame = frame.with_columns(made=np.array([record.timestamp / 1000 for record in records]))
-    times = np.repeat([at for at, _ in received], [len(each) for _, each in received])
-    return sent, frame.with_columns(pl.col("ts").dt.epoch("ms"), received=times)
+    times, made, sizes, values = zip(*received, strict=True)
+    frame = pl.read_ndjson(b"\n".join(values), schema=schema)
+    frame = frame.with_columns(received=np.repeat(times, sizes), made=np.repeat(made, sizes))
+    return sent, frame.with_columns(pl.col("ts").dt.epoch("ms"))
 
 
 def run_trial(
@@ -137,7 +140,7 @@ def run_trial(
 ) -> Trial:
     """A click is answered by its session's first score that is of that click or a later one."""
     gc.disable()
-    sent, scores = asyncio.run(exchange(settings, events, rate, halfway))
+    sent, scores = uvloop.run(exchange(settings, events, rate, halfway))
     gc.enable()
     clicks = events.with_columns(sent=sent).filter(pl.col("kind") != BUY)
     answered = clicks.join_asof(

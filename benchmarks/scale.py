@@ -23,7 +23,8 @@ from willbuy.schemas.settings import Settings
 from willbuy.schemas.times import DAY, MINUTE
 from willbuy.storage.logs import read_log
 from willbuy.stream.broker import LocalBroker
-from willbuy.stream.kafka import admin, producer, send_all
+from willbuy.stream.kafka import admin, producer
+from willbuy.stream.sending import batches_of, send_all
 from willbuy.stream.session_log import committed
 from willbuy.stream.topology import LOG, read_charter
 
@@ -65,7 +66,8 @@ async def send_and_await(settings: Settings, sessions: list[str], ts: list[int])
             b'{"session":"%s","ts":%d,"item":"%d"}' % (session.encode(), at, at % 50_000)
             for session, at in zip(sessions, ts, strict=True)
         ]
-        await send_all(writer, topic, values, values, np.arange(len(ts)) % charter.shards)
+        partitions = np.arange(len(ts)) % charter.shards
+        await send_all(writer, batches_of(writer, topic, values, values, partitions))
         while sum((await committed(client, settings, charter))[0][: charter.shards]) < goal:
             await asyncio.sleep(0.1)
 

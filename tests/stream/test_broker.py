@@ -5,10 +5,10 @@ import socket
 import psutil
 
 from tests.commands import until
-from tests.stream.topics import read
+from tests.stream.topics import read, send
 from willbuy.schemas.settings import Settings
 from willbuy.stream.broker import LocalBroker
-from willbuy.stream.kafka import producer, send_all
+from willbuy.stream.kafka import producer
 from willbuy.stream.topics import Topic, ensure_topics
 
 
@@ -43,9 +43,9 @@ def test_a_send_outlasts_a_restart_and_the_data_is_kept(tmp_path):
     async def run(broker, settings):
         await ensure_topics(settings, {"clicks": Topic(1)})
         async with producer(settings) as client:
-            await send_all(client, "clicks", [b"k"], [b"before"], 0)
+            await send(client, "clicks", [b"k"], [b"before"], 0)
             await asyncio.to_thread(broker.stop)
-            during = send_all(client, "clicks", [b"k"], [b"during"], 0)
+            during = send(client, "clicks", [b"k"], [b"during"], 0)
             await asyncio.gather(during, asyncio.to_thread(broker.start))
 
     with LocalBroker(tmp_path / "a folder, with $igns") as broker:

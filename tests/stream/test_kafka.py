@@ -9,9 +9,11 @@ from aiokafka.partitioner import DefaultPartitioner
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.stream.topics import cluster_id, send
 from willbuy.schemas.errors import WillbuyError
-from willbuy.stream.kafka import consumer, partitions_of, producer, read_until, send_all
-from willbuy.stream.topics import Topic, cluster_id, ensure_topics
+from willbuy.stream.kafka import consumer, producer, read_until
+from willbuy.stream.sending import partitions_of
+from willbuy.stream.topics import Topic, ensure_topics
 
 
 async def values_in(settings, topic, partition):
@@ -37,12 +39,9 @@ def test_concurrent_bulk_sends_each_keep_their_order(settings):
     async def run():
         await ensure_topics(settings, {topic: Topic(2)})
         async with producer(settings) as client:
-            await send_all(client, topic, [], [], np.empty(0, np.int64))
+            await send(client, topic, [], [], np.empty(0, np.int64))
             await asyncio.gather(
-                *(
-                    send_all(client, topic, each, each, np.arange(size) % 2)
-                    for each in sent.values()
-                )
+                *(send(client, topic, each, each, np.arange(size) % 2) for each in sent.values())
             )
         return await values_in(settings, topic, 1)
 
@@ -55,7 +54,7 @@ def test_a_record_that_the_broker_refuses_raises(settings):
     async def run():
         await ensure_topics(settings, {settings.topic("big"): Topic(1)})
         async with producer(settings) as client:
-            await send_all(client, settings.topic("big"), [b"k"], [bytes(2**21)], 0)
+            await send(client, settings.topic("big"), [b"k"], [bytes(2**21)], 0)
 
     with pytest.raises(WillbuyError, match="TooLarge"):
         asyncio.run(run())
@@ -68,10 +67,10 @@ def test_aborted_records_are_not_read(settings):
         await ensure_topics(settings, {topic: Topic(1)})
         async with producer(settings, transactional_id=topic) as client:
             await client.begin_transaction()
-            await send_all(client, topic, [b"k"], [b"aborted"], 0)
+            await send(client, topic, [b"k"], [b"aborted"], 0)
             await client.abort_transaction()
             async with client.transaction():
-                await send_all(client, topic, [b"k"], [b"kept"], 0)
+                await send(client, topic, [b"k"], [b"kept"], 0)
         while not (values := await values_in(settings, topic, 0)):
             await asyncio.sleep(0.05)
         return values

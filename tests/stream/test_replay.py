@@ -7,14 +7,15 @@ import pytest
 from msgspec.structs import replace
 
 from tests.commands import until
-from tests.stream.topics import read, write
+from tests.stream.topics import read, send, write
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.times import DAY, HOUR, MINUTE, format_instant, parse_instant
 from willbuy.storage.logs import read_log
 from willbuy.stream import replay as replaying
-from willbuy.stream.kafka import partitions_of, producer, send_all
+from willbuy.stream.kafka import producer
 from willbuy.stream.marks import MARK_KEY, Mark
 from willbuy.stream.replay import replay
+from willbuy.stream.sending import partitions_of
 
 APRIL = parse_instant("2014-04-01")
 
@@ -136,7 +137,7 @@ def test_a_replay_cut_off_at_any_commit_resumes_exactly(settings, shop, monkeypa
             topic = settings.topic("clicks")
             async with producer(settings, transactional_id=f"{topic}.willbuy-replay") as client:
                 await client.begin_transaction()
-                await send_all(client, topic, [b"0"] * 500, [b"never committed"] * 500, 0)
+                await send(client, topic, [b"0"] * 500, [b"never committed"] * 500, 0)
         finally:
             starts.append(seen[0])
 

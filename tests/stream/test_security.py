@@ -5,12 +5,11 @@ import trustme
 from cryptography.hazmat.primitives import serialization as pem
 from msgspec.structs import replace
 
-from tests.stream.topics import write
+from tests.stream.topics import cluster_id, write
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.settings import Settings
 from willbuy.stream.broker import LocalBroker
 from willbuy.stream.kafka import reach
-from willbuy.stream.topics import cluster_id
 
 SECRET = "open-sesame-4711"
 

@@ -1,5 +1,6 @@
 """The main job, on a replay."""
 
+import asyncio
 import re
 
 import pytest
@@ -15,6 +16,8 @@ from tests.stream.outcomes import (
 from willbuy.schemas.times import DAY, format_instant, parse_instant
 from willbuy.storage.history import History
 from willbuy.storage.registry import Registry
+from willbuy.storage.summaries import Summaries
+from willbuy.stream.topology import read_charter
 
 
 def start_worker(willbuy, *flags, **changes):
@@ -109,6 +112,19 @@ def test_a_swap_rebuilds_the_counts_only_for_visits_that_the_worker_has_not_coun
         "v2",
     }
     assert ("rebuilding" in worker.output) == rebuilds
+
+
+def test_a_complaint_about_the_pointer_ends_when_it_is_mended(willbuy, settings, trained):
+    def complains():
+        summaries = Summaries(settings, asyncio.run(read_charter(settings)).id)
+        return [bool(each.refusal) for each in summaries.read()]
+
+    start_worker(willbuy)
+    sound = (pointer := Registry(settings).folder / "current.json").read_text()
+    pointer.write_text("{")
+    until(lambda: complains() == [True])
+    pointer.write_text(sound)
+    until(lambda: complains() == [False])
 
 
 def test_a_new_worker_starts_from_the_snapshot(willbuy, settings, trained, tmp_path):

@@ -2,17 +2,29 @@
 
 import asyncio
 
+import numpy as np
 from aiokafka import TopicPartition
 
-from willbuy.stream.kafka import consumer, producer, read_until, send_all
+from willbuy.stream.kafka import admin, consumer, producer, read_until
+from willbuy.stream.sending import batches_of, send_all
 from willbuy.stream.topics import Topic, ensure_topics
+
+
+async def send(client, topic, keys, values, partitions):
+    partitions = np.broadcast_to(partitions, len(values))
+    await send_all(client, batches_of(client, topic, keys, values, partitions))
+
+
+async def cluster_id(settings):
+    async with admin(settings) as client:
+        return (await client.describe_cluster())["cluster_id"]
 
 
 def write(settings, name, values, partition=0):
     async def run():
         await ensure_topics(settings, {settings.topic(name): Topic(settings.partitions)})
         async with producer(settings) as client:
-            await send_all(client, settings.topic(name), [b"key"] * len(values), values, partition)
+            await send(client, settings.topic(name), [b"key"] * len(values), values, partition)
 
     asyncio.run(run())
 

@@ -34,8 +34,10 @@ def encode(frame: pl.DataFrame, topic: Input) -> list[bytes]:
         type=pl.col("kind").replace_strict(types, default=None, return_dtype=pl.String),
     )
     used = fields.select(column for column in fields if column.null_count() < len(column))
-    # No id can match: inside a JSON string, every quote has a backslash before it.
-    messages = used.to_struct().struct.json_encode().str.replace_all(r',"[a-z]+":null', "")
+    messages = used.to_struct().struct.json_encode()
+    if any(column.has_nulls() for column in used):
+        # No id can match: inside a JSON string, every quote has a backslash before it.
+        messages = messages.str.replace_all(r',"[a-z]+":null', "")
     return messages.cast(pl.Binary).to_list()
 
 

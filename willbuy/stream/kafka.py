@@ -3,11 +3,10 @@
 import asyncio
 import logging
 import ssl
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
-from typing import Any
+from typing import Any, Protocol
 
-import numpy as np
 from aiokafka import (
     AIOKafkaClient,
     AIOKafkaConsumer,
@@ -25,7 +24,6 @@ from aiokafka.errors import (
 )
 from aiokafka.protocol.metadata import MetadataRequest
 
-from willbuy.engine.kernel import Array, kernel
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.settings import Settings
 
@@ -37,6 +35,13 @@ PATIENCE_SECONDS = 90
 
 # aiokafka logs every retry as an error. What it gives up on is raised, and reported once.
 logging.getLogger("aiokafka").addHandler(logging.NullHandler())
+
+
+class Record(Protocol):
+    offset: int
+    timestamp: int | None
+    key: bytes | None
+    value: bytes | None
 
 
 def connection(settings: Settings) -> dict[str, Any]:
@@ -198,72 +203,3 @@ async def read_until(
                 fetched = await consumer.getmany(*behind, timeout_ms=20)
         for partition, records in fetched.items():
             yield [record for record in records if record.offset < ends[partition]]
-
-
-async def send_all(
-    producer: AIOKafkaProducer,
-    topic: str,
-    keys: Sequence[bytes],
-    values: Sequence[bytes],
-    partitions: Array | int,
-) -> None:
-    """Send records, in order within each partition, and wait until all are acknowledged."""
-    acks = []
-    try:
-        async with patience(f"writing to {topic}"):
-            for partition, rows in _by_partition(partitions, len(values)):
-                for batch in _batches(producer, keys, values, rows):
-                    acks.append(await producer.send_batch(batch, topic, partition=partition))
-            for ack in acks:
-                await ack
-    finally:
-        for ack in acks:
-            ack.cancel()  # After a failure, so that asyncio does not report each one again.
-
-
-def _by_partition(partitions: Array | int, size: int) -> Iterator[tuple[int, Sequence[int]]]:
-    if isinstance(partitions, np.ndarray):
-        for partition in np.flatnonzero(np.bincount(partitions)).tolist():
-            yield partition, np.flatnonzero(partitions == partition).tolist()
-    elif size:
-        yield int(partitions), range(size)
-
-
-def _batches(
-    producer: AIOKafkaProducer, keys: Sequence[bytes], values: Sequence[bytes], rows: Sequence[int]
-) -> Iterator[Any]:
-    batch = producer.create_batch()
-    for row in rows:
-        # An empty batch takes a record of any size.
-        while batch.append(key=keys[row], value=values[row], timestamp=None) is None:
-            yield batch
-            batch = producer.create_batch()
-    yield batch
-
-
-def partitions_of(keys: Sequence[bytes], count: int) -> Array:
-    """Give the partition that Java's and aiokafka's producers choose for each key."""
-    sizes = np.fromiter(map(len, keys), np.int64, len(keys))
-    return _murmur2(np.frombuffer(b"".join(keys), np.uint8), sizes) % count
-
-
-@kernel
-def _murmur2(text: Array, sizes: Array) -> Array:
-    """Hash keys that lie end to end, to 31 bits."""
-    factor, word = 0x5BD1E995, 0xFFFFFFFF
-    hashes, at = np.empty(len(sizes), np.int64), 0
-    for index in range(len(sizes)):
-        bits = 0x9747B28C ^ sizes[index]
-        for left in range(sizes[index], 0, -4):
-            piece = 0
-            for byte in range(min(left, 4)):
-                piece |= int(text[at]) << 8 * byte
-                at += 1
-            if left >= 4:
-                piece = piece * factor & word
-                bits = (bits * factor ^ (piece ^ piece >> 24) * factor) & word
-            else:
-                bits = (bits ^ piece) * factor & word
-        bits = (bits ^ bits >> 13) * factor & word
-        hashes[index] = (bits ^ bits >> 15) & 0x7FFFFFFF
-    return hashes

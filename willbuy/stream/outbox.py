@@ -10,7 +10,7 @@ from aiokafka import AIOKafkaProducer
 from willbuy.schemas.messages import Prediction, Reject, Score
 from willbuy.schemas.settings import Settings
 from willbuy.stream.activity import Activity
-from willbuy.stream.kafka import partitions_of, send_all
+from willbuy.stream.sending import batches_of, partitions_of, send_all
 from willbuy.stream.topology import LOG
 
 
@@ -40,4 +40,5 @@ class Outbox:
         if messages:
             topic, values = self.settings.topic(name), list(map(msgspec.json.encode, messages))
             partitions = partitions_of(keys, self.partitions[topic])
-            await send_all(self.producer, topic, keys, values, partitions)
+            batches = batches_of(self.producer, topic, keys, values, partitions)
+            await send_all(self.producer, batches)

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable
 import polars as pl
 
 from willbuy.engine.events import Events
+from willbuy.engine.labels import LATEST_BUY
 from willbuy.engine.sessions import Sessions, finish_all
 from willbuy.engine.visits import LONGEST
-from willbuy.schemas.times import DAWN, DAY, FOREVER
+from willbuy.schemas.times import DAWN, FOREVER
 
-_LATE_BUYS = DAY  # how long after a visit's last click a buy still belongs to it
 _VISITS = pl.Schema({"session": pl.String(), "first": pl.Int64(), "last": pl.Int64()})
 
 
@@ -36,26 +36,26 @@ class _Edge:
 
     def __init__(self, time: int, visits: pl.DataFrame) -> None:
         first, last = pl.col("first"), pl.col("last")
-        past_buys = pl.max_horizontal(last.filter(last < time).max() + _LATE_BUYS + 1, time)
+        past_buys = pl.max_horizontal(last.filter(last < time).max() + LATEST_BUY + 1, time)
         moved = pl.min_horizontal(first.filter(last >= time).min(), past_buys)
         self._time = time
         self._moved = visits.group_by("session").agg(edge=moved).filter(pl.col("edge") != time)
 
     def passed(self, frame: pl.DataFrame) -> pl.Series:
-        if not frame["ts"].is_between(self._time - LONGEST, self._time + _LATE_BUYS).any():
+        if not frame["ts"].is_between(self._time - LONGEST, self._time + LATEST_BUY).any():
             return frame["ts"] >= self._time
         edges = frame.select("session").join(self._moved, "session", "left", maintain_order="left")
         return frame["ts"] >= edges["edge"].fill_null(self._time)
 
 
 def _visits_near(edges: list[int], chunks: Iterable[Events], timeout: int) -> pl.DataFrame:
-    reach = _LATE_BUYS + LONGEST
+    reach = LATEST_BUY + LONGEST
     frames = [_VISITS.to_frame()]
     # From the very start: where a session is cut at LONGEST depends on all of its past.
     for finished in finish_all(chunks, Sessions(timeout)):
         for edge in edges:
             last = finished.visits.spans["last"]
-            near = finished.visits[(edge - _LATE_BUYS <= last) & (last <= edge + reach)]
+            near = finished.visits[(edge - LATEST_BUY <= last) & (last <= edge + reach)]
             columns = [near.sessions(), near.spans["first"].copy(), near.spans["last"].copy()]
             frames.append(pl.DataFrame(columns, _VISITS, orient="col"))
         if finished.time > max(edges) + reach + timeout:

@@ -17,24 +17,24 @@ from aiokafka import AIOKafkaProducer
 from aiokafka.errors import ProducerFenced
 
 from willbuy.engine.events import TABLE
-from willbuy.engine.kernel import Array
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.settings import Settings
 from willbuy.schemas.times import DAWN, FOREVER, SECOND
 from willbuy.storage.logs import Log
 from willbuy.stream.encoding import by_topic, check_readable, encode
-from willbuy.stream.kafka import partitions_of, patience, producer, send_all
+from willbuy.stream.kafka import patience, producer
 from willbuy.stream.marks import MARK_KEY, Mark
 from willbuy.stream.period import period_filter
 from willbuy.stream.resuming import starting_mark
+from willbuy.stream.sending import Batch, batches_of, partitions_of, send_all
 from willbuy.stream.topics import Topic, ensure_topics
 
-SLICE = 20_000
+SLICE = 40_000
 """The most events between two marks."""
 
 _NOTHING = TABLE.to_frame()
 _TICK_SECONDS = 0.05
-_COMMIT_SECONDS = 0.25  # A commit costs some 20 ms, so a replay that is behind makes few.
+_COMMIT_SECONDS = 0.5  # A commit costs some 20 ms, so a replay that is behind makes few.
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,7 +67,7 @@ async def replay(
         mark = await starting_mark(settings, topics, opening)
         on_progress(Progress(mark.sent, end.sent, mark.time))
         parcels = (
-            _Parcel(_records(frame, after, settings, topics), after, urgent)
+            _Parcel(_batches(client, frame, after, settings, topics), after, urgent)
             for frame, after, urgent in _slices(map(keep, log.frames()), mark, end, speed, start)
         )
         try:
@@ -122,25 +122,28 @@ def _slices(
 
 @dataclass(frozen=True, slots=True)
 class _Parcel:
-    records: list[tuple[str, list[bytes], list[bytes], Array]]
+    batches: list[Batch]
     mark: Mark
     commit: bool
 
 
-def _records(
-    frame: pl.DataFrame, mark: Mark, settings: Settings, topics: Mapping[str, int]
-) -> list[tuple[str, list[bytes], list[bytes], Array]]:
-    """Give each topic's keys, values and partitions: its events, then the mark everywhere."""
-    records = []
+def _batches(
+    client: AIOKafkaProducer,
+    frame: pl.DataFrame,
+    mark: Mark,
+    settings: Settings,
+    topics: Mapping[str, int],
+) -> list[Batch]:
+    """Give each topic its events, then the mark in every partition."""
+    batches: list[Batch] = []
     for name, own in by_topic(frame, settings).items():
         topic = settings.topic(name)
         count = topics[topic]
         keys, values = own["session"].cast(pl.Binary).to_list(), encode(own, name)
         partitions = np.append(partitions_of(keys, count), np.arange(count))
-        records.append(
-            (topic, keys + [MARK_KEY] * count, values + [mark.encode()] * count, partitions)
-        )
-    return records
+        keys, values = keys + [MARK_KEY] * count, values + [mark.encode()] * count
+        batches += batches_of(client, topic, keys, values, partitions)
+    return batches
 
 
 async def _send(
@@ -154,8 +157,7 @@ async def _send(
         if deadline is None:
             await client.begin_transaction()
             deadline = loop.time() + _COMMIT_SECONDS
-        for records in parcel.records:
-            await send_all(client, *records)
+        await send_all(client, parcel.batches)
         if parcel.commit or loop.time() > deadline:
             async with patience("committing"):
                 await client.commit_transaction()

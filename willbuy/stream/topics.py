@@ -47,11 +47,6 @@ async def partition_counts(client: AIOKafkaAdminClient) -> dict[str, int]:
     return {each["topic"]: len(each["partitions"]) for each in topics if each["partitions"]}
 
 
-async def cluster_id(settings: Settings) -> str:
-    async with admin(settings) as client:
-        return str((await client.describe_cluster())["cluster_id"])
-
-
 async def _create(client: AIOKafkaAdminClient, topics: Mapping[str, Topic]) -> None:
     response = await client.create_topics([_request(*each) for each in topics.items()])
     refused = {

@@ -9,7 +9,7 @@ from willbuy.engine.latest import LatestVisits
 from willbuy.engine.messages import scores_of
 from willbuy.engine.sessions import Sessions
 from willbuy.storage.version import Version
-from willbuy.stream.kafka import partitions_of
+from willbuy.stream.sending import partitions_of
 
 
 def warm_up(version: Version | None) -> None:

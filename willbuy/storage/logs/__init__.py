@@ -18,6 +18,7 @@ from willbuy.schemas.events import BUY, CART, CLICK, MAX_AHEAD
 from willbuy.schemas.mapping import Mapping
 from willbuy.schemas.settings import Settings
 from willbuy.schemas.times import format_instant, wall_clock
+from willbuy.storage.ahead import ahead
 from willbuy.storage.logs.cells import Cells, Checked, check
 from willbuy.storage.logs.files import split_file
 from willbuy.storage.logs.finding import find_logs, kind_by_name
@@ -38,7 +39,7 @@ class Log:
 
     def frames(self) -> Iterator[pl.DataFrame]:
         """Give TABLEs of some 250,000 rows."""
-        for frame in self._events:
+        for frame in ahead(self._events):
             yield frame if self.labelled else frame.with_columns(labelled=False)
 
     def chunks(self, on_progress: Callable[[float], None] = lambda _: None) -> Iterator[Events]:
@@ -59,7 +60,7 @@ def read_log(paths: Sequence[Path], settings: Settings) -> Log:
     reading = _Reading(settings, Report(passed_over))
     for file in files:
         unit = "row" if file.suffix in (".parquet", ".pq") else "line"
-        blocks = split_file(file, reading.mapping, settings.encoding)
+        blocks = ahead(split_file(file, reading.mapping, settings.encoding))
         reading.add(str(file), unit, blocks, kind_by_name(file))
     return reading.finish(", ".join(map(str, paths)))
 
@@ -115,14 +116,14 @@ class _Reading:
         return log
 
     def _without_future(self, checked: Checked) -> Checked:
-        ahead = checked.events["ts"] > self._horizon
-        if not ahead.any():
+        future = checked.events["ts"] > self._horizon
+        if not future.any():
             return checked
         faults = [
             (record, "future", f"{format_instant(ts)} is ahead of this machine's clock.")
-            for record, ts in dict(checked.events.filter(ahead)["record", "ts"].rows()).items()
+            for record, ts in dict(checked.events.filter(future)["record", "ts"].rows()).items()
         ]
-        return Checked(checked.events.filter(~ahead), checked.faults + faults, checked.ignored)
+        return Checked(checked.events.filter(~future), checked.faults + faults, checked.ignored)
 
 
 def _without_carts(checked: Checked) -> Checked:

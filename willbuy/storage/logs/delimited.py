@@ -109,7 +109,7 @@ def _with_ids_as_typed(cells: Cells, text: str) -> Cells:
         ids, sample = rows[role], rows[role].drop_nulls().head(100)
         if len(sample) and all(each.str.contains(_AS_FLOAT).all() for each in (sample, ids)):
             rows = rows.with_columns(ids.str.strip_suffix(".0"))
-        if "E+" in text or "e+" in text:
+        if "+" in text:
             rounded = rows.filter(ids.str.contains(r"^[0-9]([.,][0-9]+)?[Ee]\+[0-9]+$"))
             detail = f"A spreadsheet has rounded the {role}, as in 2.1E+18. Export ids as text."
             faults += [(at, "bad_id", detail) for at in rounded["record"]]

@@ -15,6 +15,7 @@ _ZONE = r"(?:Z|UTC|GMT)? ?(?:([+-])(\d\d):?([0-5]\d)?)?(?: UTC)?$"
 _YEAR_FIRST = r"^(\d{4})[-/.](\d{1,2})[-/.](\d{1,2})"
 _YEAR_LAST = r"^(\d{1,2})[-/.](\d{1,2})[-/.](\d{4}|\d\d)"
 _PARTS = ("hour", "minute", "second", "fraction", "half", "sign", "zone_hour", "zone_minute")
+_FINER_FROM, _IN_A_MILLISECOND = np.array([10**14, 10**17]), np.array([1, 1000, 10**6])
 
 
 def parse_times(texts: pl.Series, date_order: str) -> pl.Series:
@@ -31,10 +32,8 @@ def parse_times(texts: pl.Series, date_order: str) -> pl.Series:
 
 def from_epoch(whole: Array, thousandths: Array | int = 0) -> Array:
     """Give milliseconds. Size tells seconds, milliseconds, microseconds and nanoseconds apart."""
-    units = [whole * 1000 + thousandths, whole, whole // 1000]
-    return np.asarray(
-        np.select([whole < 10**11, whole < 10**14, whole < 10**17], units, whole // 10**6)
-    )
+    finer = whole // _IN_A_MILLISECOND[_FINER_FROM.searchsorted(whole, "right")]
+    return np.asarray(np.where(whole < 10**11, whole * 1000 + thousandths, finer))
 
 
 def needs_date_order(texts: pl.Expr) -> pl.Expr:
