@@ -24,9 +24,10 @@ def worker(
 
     Example: willbuy worker --brokers kafka-1:9092 --port 6067
     """
-    import asyncio
     import logging
     import traceback
+
+    import uvloop
 
     from willbuy.stream.worker import work
 
@@ -38,7 +39,7 @@ def worker(
         logging.getLogger(noisy).propagate = False
     code = 1
     try:
-        asyncio.new_event_loop().run_until_complete(work(settings, port))
+        uvloop.new_event_loop().run_until_complete(work(settings, port))
         code = 0
     except (WillbuyError, OSError) as error:
         print(f"willbuy: {error}", file=sys.stderr)

@@ -7,21 +7,24 @@ Faust drops the events that it holds when a rebalance begins; the intake sees th
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections import OrderedDict
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
 import faust
-from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
+import uvloop
+from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka.consumer.fetcher import FetchResult, PartitionRecords
 from aiokafka.errors import KafkaError, OffsetOutOfRangeError
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP, ConsumerMessage
 
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.settings import Settings
-from willbuy.stream.kafka import connection
+from willbuy.stream.kafka import Record, connection
 from willbuy.stream.topology import AFRESH, GROUP
 
 POLL_RECORDS = 12_000
@@ -45,7 +48,7 @@ class Fetched:
     partition: TopicPartition
     start: int
     stop: int
-    records: list[ConsumerRecord]
+    records: list[Record]
     lag: int
 
 
@@ -60,6 +63,25 @@ class _PassThrough(faust.Schema[Any, Any]):
 
     def loads_value(self, app: Any, message: Any, **_: Any) -> Any:
         return message.value
+
+
+class _BareRecords(PartitionRecords):  # type: ignore[misc]
+    """Records as aiokafka's parser gives them. Copying each into its dataclass takes 1 µs."""
+
+    def __iter__(self) -> Iterator[Record]:
+        return self._records_iterator  # type: ignore[no-any-return]
+
+    def _consumer_record(self, _: TopicPartition, record: Record) -> Record:
+        return record
+
+
+class _Prefetched(OrderedDict[TopicPartition, Any]):
+    """Where one consumer's fetcher leaves what has come."""
+
+    def __setitem__(self, partition: TopicPartition, result: Any) -> None:
+        if isinstance(result, FetchResult):
+            result._partition_records.__class__ = _BareRecords
+        super().__setitem__(partition, result)
 
 
 class _Thread(driver.AIOKafkaConsumerThread):
@@ -84,6 +106,10 @@ class _Thread(driver.AIOKafkaConsumerThread):
             metadata_max_age_ms=30_000,
             fetch_max_wait_ms=_FLOWING[1],
         )
+
+    async def on_start(self) -> None:
+        await super().on_start()
+        self._ensure_consumer()._fetcher._records = _Prefetched()
 
     async def on_partitions_assigned(self, assigned: set[TP], generation_id: int = 0) -> None:
         self._next = {}
@@ -128,7 +154,8 @@ class _Consumer(driver.Consumer):
     _thread: _Thread
 
     def _new_consumer_thread(self) -> _Thread:
-        return _Thread(self, loop=self.loop, beacon=self.beacon)
+        own_loop = uvloop.new_event_loop()
+        return _Thread(self, loop=self.loop, thread_loop=own_loop, beacon=self.beacon)
 
     async def getmany(self, timeout: float) -> AsyncIterator[tuple[TP, ConsumerMessage]]:
         if not self.flow_active:

@@ -1,13 +1,13 @@
 """Stage one: decode the records of this worker's partitions, and append them to the session log."""
 
 import asyncio
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from operator import attrgetter
 
 import numpy as np
-from aiokafka import ConsumerRecord, TopicPartition
+from aiokafka import TopicPartition
 
 from willbuy.engine.clock import Clock, Read, is_late
 from willbuy.engine.events import NO_EVENTS
@@ -18,8 +18,9 @@ from willbuy.schemas.messages import Reject
 from willbuy.schemas.settings import Settings
 from willbuy.schemas.times import DAWN, wall_clock
 from willbuy.stream import rejects
-from willbuy.stream.batching import Fetched
+from willbuy.stream.batching import POLL_RECORDS, Fetched
 from willbuy.stream.decoding import Decoder
+from willbuy.stream.kafka import Record
 from willbuy.stream.marks import MARK_KEY, Mark
 from willbuy.stream.outbox import Outbox
 from willbuy.stream.topology import Charter
@@ -48,8 +49,9 @@ class Intake:
         self._clock = charter.clock()
         self._readings: dict[TopicPartition, _Reading] = {}
         self._seeks: dict[TopicPartition, int] = {}
+        self._waiting: dict[TopicPartition, Fetched] = {}
         self._appended = self._applied = 0
-        self._has_room = asyncio.Event()
+        self._has_room, self._has_work = asyncio.Event(), asyncio.Event()
         self._turn = asyncio.Lock()
 
     @property
@@ -86,11 +88,19 @@ class Intake:
         return seeks
 
     async def take(self, batch: list[Fetched]) -> None:
-        async with self._turn:
-            readings = self._readings
-            if batch := [rest for each in batch if (rest := self._unread(each))]:
-                batch.sort(key=lambda each: readings[each.partition].source)  # clicks first
-                await self._log(batch, readings)
+        """Add a poll to the next block. In a queue, small polls would each wait a round trip."""
+        if _size([*self._waiting.values(), *batch]) > POLL_RECORDS:
+            await self._log_waiting()
+        for each in batch:
+            held = self._waiting.get(each.partition)
+            if held and held.stop == each.start:  # If not, `_unread` asks again for what is lost.
+                each = replace(each, start=held.start, records=held.records + each.records)
+            self._waiting[each.partition] = each
+        self._has_work.set()
+
+    async def run(self) -> None:
+        while await self._has_work.wait():
+            await self._log_waiting()
 
     async def tick(self, ends: Mapping[TopicPartition, int], now: int) -> None:
         """Log which partitions were idle when, at `now`, they ended at `ends`."""
@@ -103,6 +113,14 @@ class Intake:
                     reads.append(Read(reading.source, reading.offset, reading.offset, idle_at=now))
             if reads:
                 await self._append(Block(reads, NO_EVENTS, np.empty(0, np.int64)).encode())
+
+    async def _log_waiting(self) -> None:
+        async with self._turn:
+            readings, waiting, self._waiting = self._readings, self._waiting.values(), {}
+            self._has_work.clear()
+            if batch := [rest for each in waiting if (rest := self._unread(each))]:
+                batch.sort(key=lambda each: readings[each.partition].source)  # clicks first
+                await self._log(batch, readings)
 
     def _unread(self, fetched: Fetched) -> Fetched | None:
         """Cut off what the log holds already, and ask again for what went missing before it."""
@@ -124,7 +142,7 @@ class Intake:
         reads = [Read(readings[each.partition].source, each.start, each.stop) for each in batch]
         block, refused = self._decode(batch, reads)
         data = block.encode()
-        if len(data) > _BLOCK_BYTES and sum(len(each.records) for each in batch) > 1:
+        if len(data) > _BLOCK_BYTES and _size(batch) > 1:
             for half in _halves(batch):
                 await self._log(half, readings)
             return
@@ -138,7 +156,7 @@ class Intake:
             reading.reached = max(reading.reached, read.reached)
 
     def _decode(self, batch: list[Fetched], reads: list[Read]) -> tuple[Block, list[Reject]]:
-        records: list[ConsumerRecord] = []
+        records: list[Record] = []
         bounds, now = [0], wall_clock()
         for fetched, read in zip(batch, reads, strict=True):
             records += _without_marks(fetched.records, read)
@@ -151,7 +169,7 @@ class Intake:
         is_future = ts > now + MAX_AHEAD
         late = is_late(decoded.events.rows, self._clock.time, self._clock.timeout)
         for reason, found in (("future", is_future), ("late", late)):
-            distinct = np.unique(decoded.records[found]).tolist()
+            distinct = dict.fromkeys(decoded.records[found].tolist())
             refused += [(place, reason, rejects.DETAILS[reason]) for place in distinct]
         kept = ~(is_future | late)
         events, places = decoded.events[kept], decoded.records[kept]
@@ -165,7 +183,10 @@ class Intake:
                 read.newest = int(events.rows["ts"][start:stop].max())
                 read.reached, read.sent = int(times[start:stop].max()), int(sent[start:stop].max())
         block = Block(reads, events, _column(records, "offset")[places])
-        return block, [rejects.of_record(records[place], *why) for place, *why in refused]
+        return block, [
+            rejects.of_record(batch[bisect_right(bounds, at) - 1].partition, records[at], *why)
+            for at, *why in refused
+        ]
 
     async def _append(self, data: bytes) -> None:
         self._appended = await self._outbox.append(data) + 1
@@ -173,16 +194,20 @@ class Intake:
             self._has_room.clear()
 
 
-def _column(records: list[ConsumerRecord], name: str) -> Array:
+def _size(batch: list[Fetched]) -> int:
+    return sum(len(each.records) for each in batch)
+
+
+def _column(records: list[Record], name: str) -> Array:
     return np.fromiter(map(attrgetter(name), records), np.int64, len(records))
 
 
-def _without_marks(records: list[ConsumerRecord], read: Read) -> list[ConsumerRecord]:
+def _without_marks(records: list[Record], read: Read) -> list[Record]:
     """Note a replay's last mark in the read. What only looks like a mark stays, to be rejected."""
     return [each for each in records if each.key != MARK_KEY or not _is_mark(each, read)]
 
 
-def _is_mark(record: ConsumerRecord, read: Read) -> bool:
+def _is_mark(record: Record, read: Read) -> bool:
     try:
         mark = Mark.decode(record.value or b"")
     except ValueError:

@@ -3,7 +3,7 @@
 import base64
 
 import msgspec
-from aiokafka import ConsumerRecord, TopicPartition
+from aiokafka import TopicPartition
 
 from willbuy.engine.kernel import Array
 from willbuy.engine.sessions import MAX_OPEN_EVENTS
@@ -11,6 +11,7 @@ from willbuy.engine.timeline import Block
 from willbuy.schemas.events import BUY, CART, CLICK
 from willbuy.schemas.messages import Reject
 from willbuy.schemas.times import format_instant
+from willbuy.stream.kafka import Record
 
 DETAILS = {
     "future": "It is dated over 5 minutes ahead of the worker's clock.",
@@ -22,9 +23,9 @@ _KEPT_BYTES = 100_000  # Escaped, this still fits in a Kafka record.
 _TYPES = {CLICK: "click", CART: "cart", BUY: "buy"}
 
 
-def of_record(record: ConsumerRecord, reason: str, detail: str) -> Reject:
+def of_record(source: TopicPartition, record: Record, reason: str, detail: str) -> Reject:
     key = None if record.key is None else record.key[:1000].decode(errors="backslashreplace")
-    reject = Reject(record.topic, record.partition, record.offset, reason, detail, key, None)
+    reject = Reject(source.topic, source.partition, record.offset, reason, detail, key, None)
     if record.value is not None:
         value, reject.truncated = record.value[:_KEPT_BYTES], len(record.value) > _KEPT_BYTES
         try:
