@@ -82,6 +82,7 @@ class Worker:
             self._every(1, reporter.look)
             self._every(1, reporter.beat)
             self._spawn(self.follower.compute(lambda: warm_up(self.version)))
+            self._spawn(self.intake.run())
             self._spawn(self.follower.run())
             self._every(0.3, self._follow_registry)
             self._every(0.5, self._commit)
@@ -164,11 +165,14 @@ class Worker:
         pointer, (refused, retry_at) = None, self._refused
         try:
             pointer = self.registry.pointer()
-            if pointer == self._pointer or (pointer == refused and time.monotonic() < retry_at):
+            if pointer == self._pointer:
+                self.activity.refusal = None
+                return
+            if pointer == refused and time.monotonic() < retry_at:
                 return
             version = await asyncio.to_thread(self.registry.load, pointer.current)
             serving = Serving(self.settings, self.charter.id, version)
-        except WillbuyError as error:
+        except (WillbuyError, OSError) as error:
             if str(error) != self.activity.refusal:
                 log.error("Not swapping: %s", error)
             self.activity.refusal = str(error)

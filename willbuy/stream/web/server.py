@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _WAIT_SECONDS = 5
+_DEADLINE = web.RequestKey("deadline", float)
 _REQUEST_SECONDS = 0.0003  # about what aiohttp spends on a request
 _MOST_CONNECTIONS = 512  # Kafka and RocksDB need file descriptors too.
 _PAGES = {
@@ -130,22 +131,28 @@ class Server:
             allowance = self._watching
         if request.method == "POST":
             await _receive(request)  # Before its turn, so that a slow sender holds up nobody.
+        request[_DEADLINE] = asyncio.get_running_loop().time() + _WAIT_SECONDS
         async with allowance.turn():
             allowance.spend(_REQUEST_SECONDS)
             return await handler(request)
 
     async def _session(self, request: web.Request) -> web.Response:
-        return await self._explain(lambda replica: open_session(replica, request.match_info["id"]))
+        return await self._explain(
+            request, lambda replica: open_session(replica, request.match_info["id"])
+        )
 
     async def _score(self, request: web.Request) -> web.Response:
         body = await request.read()
-        return await self._explain(lambda replica: self._posted.score(replica, body))
+        return await self._explain(request, lambda replica: self._posted.score(replica, body))
 
-    async def _explain(self, work: Callable[[Replica], Explained]) -> web.Response:
+    async def _explain(
+        self, request: web.Request, work: Callable[[Replica], Explained]
+    ) -> web.Response:
         self._started()
         asked = self._worker.follower.ask(lambda replica: self._scoring.charged(work, replica))
-        try:
-            return _json(await asyncio.wait_for(asked, _WAIT_SECONDS))
+        try:  # From its arrival, or each in the queue would wait that long in turn.
+            async with asyncio.timeout_at(request[_DEADLINE]):
+                return _json(await asked)
         except TimeoutError:
             raise Refusal(503, "rebuilding", "The worker is rebuilding its counts.") from None
 
