@@ -50,6 +50,7 @@ class Intake:
         self._readings: dict[TopicPartition, _Reading] = {}
         self._seeks: dict[TopicPartition, int] = {}
         self._waiting: dict[TopicPartition, Fetched] = {}
+        self._fitting = POLL_RECORDS  # how many records like the latest would fit in a block
         self._appended = self._applied = 0
         self._has_room, self._has_work = asyncio.Event(), asyncio.Event()
         self._turn = asyncio.Lock()
@@ -140,9 +141,13 @@ class Intake:
         readings: dict[TopicPartition, _Reading],
     ) -> None:
         reads = [Read(readings[each.partition].source, each.start, each.stop) for each in batch]
-        block, refused = self._decode(batch, reads)
-        data = block.encode()
-        if len(data) > _BLOCK_BYTES and _size(batch) > 1:
+        # A block that turns out too large is decoded twice, so go by the last one first.
+        if fits := (size := _size(batch)) <= max(self._fitting, 1):
+            block, refused = self._decode(batch, reads)
+            data = block.encode()
+            fits = len(data) <= _BLOCK_BYTES or size <= 1
+            self._fitting = max(size, 1) * _BLOCK_BYTES // len(data)
+        if not fits:
             for half in _halves(batch):
                 await self._log(half, readings)
             return
