@@ -278,6 +278,7 @@ def measure(options: argparse.Namespace, folder: Path) -> dict:
 
         worker = start_worker(flags, log)[0]  # The first fills the kernels' cache, and warms Kafka.
         try:
+            idle = {"with no visits": idle_share(worker, seconds)}
             run_trial(settings, traffic.take(rate, seconds), rate)
             worker.terminate()
             worker.wait()
@@ -293,7 +294,8 @@ def measure(options: argparse.Namespace, folder: Path) -> dict:
                 raise SystemExit("The trial lacks scores, the swap or a checkpoint.")
             figures = {"seconds_to_ready": ready, "stream": vars(trial)}
             figures["http"] = time_http(settings, traffic, port, rate, seconds)
-            figures["idle_share_of_a_core"] = idle_share(worker, seconds)
+            idle["while open visits run out"] = idle_share(worker, seconds)
+            figures["idle_share_of_a_core"] = idle
             if options.search:
                 figures["highest_rate"] = highest_rate(settings, traffic, 2 * rate, seconds)
         finally:

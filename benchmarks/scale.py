@@ -28,7 +28,7 @@ from willbuy.stream.sending import batches_of, send_all
 from willbuy.stream.session_log import committed
 from willbuy.stream.topology import LOG, read_charter
 
-STEPS = ["retrain", "predict", "stream", "open", "paper"]
+STEPS = ["small", "retrain", "predict", "stream", "open", "paper"]
 
 
 def timed(what: str, command: list[str]) -> float:
@@ -38,7 +38,7 @@ def timed(what: str, command: list[str]) -> float:
     if status:
         raise SystemExit(f"{what} failed.")
     seconds, cpu = time.perf_counter() - start, usage.ru_utime + usage.ru_stime
-    print(f"{what}: {seconds:.1f} s, {cpu:.1f} CPU s, {usage.ru_maxrss / 1e6:.2f} GB", flush=True)
+    print(f"{what}: {seconds:.2f} s, {cpu:.1f} CPU s, {usage.ru_maxrss / 1e6:.2f} GB", flush=True)
     return seconds
 
 
@@ -46,6 +46,15 @@ def shop(folder: Path, sessions: int, seed: int = 0, **options: int) -> Path:
     if not (path := folder / f"shop-{sessions}-{seed}").exists():
         generate(path, sessions, seed, **options)
     return path
+
+
+def small(settings: Settings, folder: Path) -> None:
+    """Time the commands where starting up is most of it. The first round fills the caches."""
+    for _ in range(2):
+        timed("--help", willbuy(Settings(), "--help"))
+        timed("retrain, 5,000 sessions", willbuy(settings, "retrain", shop(folder, 5000)))
+        arguments = ["predict", shop(folder, 1000, 1), "--out", folder / "small.jsonl"]
+        timed("predict, 1,000 sessions", willbuy(settings, *arguments))
 
 
 def started(settings: Settings) -> psutil.Popen:
@@ -126,6 +135,8 @@ def main() -> None:
         folder, sessions, steps = options.folder or Path(scratch), options.sessions, options.steps
         prefix = uuid.uuid4().hex[:8]
         settings = Settings(home=str(folder / "home"), brokers=broker.address, topic_prefix=prefix)
+        if "small" in steps:
+            small(replace(settings, home=f"{scratch}/small"), folder)
         if "retrain" in steps:
             shutil.rmtree(settings.home, ignore_errors=True)
             timed("retrain", willbuy(settings, "retrain", shop(folder, sessions)))

@@ -24,7 +24,7 @@ from faust.types import TP, ConsumerMessage
 
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.settings import Settings
-from willbuy.stream.kafka import Record, connection
+from willbuy.stream.kafka import READING, Record, connection
 from willbuy.stream.topology import AFRESH, GROUP
 
 POLL_RECORDS = 12_000
@@ -95,10 +95,9 @@ class _Thread(driver.AIOKafkaConsumerThread):
         settings = self.app.settings  # type: ignore[attr-defined]
         return AIOKafkaConsumer(
             **connection(settings),
+            **READING,  # Faust would read aborted records.
             group_id=settings.topic(GROUP),
-            enable_auto_commit=False,
             auto_offset_reset="none",
-            isolation_level="read_committed",  # Faust reads aborted records.
             session_timeout_ms=6000,  # A killed worker's partitions wait this long.
             heartbeat_interval_ms=1000,
             rebalance_timeout_ms=30_000,

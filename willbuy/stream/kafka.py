@@ -33,6 +33,13 @@ CONNECT_SECONDS = 8
 PATIENCE_SECONDS = 90
 """How long an answer may take once connected: enough for a broker to restart."""
 
+READING = {
+    "enable_auto_commit": False,
+    "isolation_level": "read_committed",
+    "consumer_timeout_ms": 2000,  # how often an idle fetcher wakes for nothing
+}
+"""What all our consumers have in common."""
+
 # aiokafka logs every retry as an error. What it gives up on is raised, and reported once.
 logging.getLogger("aiokafka").addHandler(logging.NullHandler())
 
@@ -171,11 +178,7 @@ async def producer(settings: Settings, **options: Any) -> AsyncIterator[AIOKafka
 @asynccontextmanager
 async def consumer(settings: Settings, **options: Any) -> AsyncIterator[AIOKafkaConsumer]:
     """Open a consumer of committed records, in no group: `assign` its partitions."""
-    defaults = {
-        "enable_auto_commit": False,
-        "auto_offset_reset": "earliest",
-        "isolation_level": "read_committed",
-    }
+    defaults = READING | {"auto_offset_reset": "earliest"}
     client = AIOKafkaConsumer(**connection(settings) | defaults | options)
     async with _running(settings, client.start, client.stop, client._client):
         yield client

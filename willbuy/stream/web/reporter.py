@@ -42,7 +42,7 @@ class Reporter:
         self._marks: list[object] = [None] * len(worker.charter.sources)
         self._stuck_seconds = [0] * len(worker.charter.sources)
         self._watched: Array = np.empty(0, np.int64)
-        self._open_sessions = 0
+        self._open_sessions, self._open_watched = 0, b""
         self._likeliest: list[Lead] = []
         self._offsets: deque[int] = deque(maxlen=3)  # at the latest looks
         self._seen: object = None
@@ -55,9 +55,9 @@ class Reporter:
         # Once more after the last block: the visits that it ends are taken out a moment later.
         self._offsets.append(follower.offset)
         if len(self._offsets) < 3 or self._offsets[0] != follower.offset:
-            self._open_sessions = await follower.ask(lambda replica: len(replica.timeline.sessions))
+            await follower.ask(self._count_open)
         version = self._worker.version
-        state = (self._open_sessions, activity.events, version and version.name)
+        state = (self._open_watched, activity.events, version and version.name)
         if state != self._seen:
             self._seen, sessions = state, np.union1d(self._watched, activity.take_leads())
             await follower.ask(lambda replica: self._rank(replica, sessions))
@@ -106,6 +106,11 @@ class Reporter:
             likeliest=self._likeliest,
             left=heapq.nlargest(SHOWN, activity.left, key=attrgetter("probability")),
         )
+
+    def _count_open(self, replica: Replica) -> None:
+        sessions = replica.timeline.sessions
+        self._open_sessions = len(sessions)
+        self._open_watched = sessions.held(self._watched).tobytes()
 
     def _rank(self, replica: Replica, sessions: Array) -> None:
         likeliest = []
