@@ -1,5 +1,16 @@
 """The score of the RecSys Challenge 2015, from sums that can be added up across batches."""
 
+from typing import TypeVar
+
+from willbuy.engine.kernel import Array
+
+_Sum = TypeVar("_Sum", float, Array)
+
+
+def gain(buy_rate: float, found: _Sum, false: _Sum, jaccard: _Sum) -> _Sum:
+    """Give what predictions add to the score, in sum or one by one."""
+    return buy_rate * (found - false) + jaccard
+
 
 def challenge_score(
     sessions: int, buyers: int, found: int, false: int, jaccard: float
@@ -13,4 +24,4 @@ def challenge_score(
     (0.5, 1.25)
     """
     rate = buyers / max(sessions, 1)
-    return rate * (found - false) + jaccard, buyers * (1 + rate)
+    return gain(rate, found, false, jaccard), buyers * (1 + rate)

@@ -8,6 +8,7 @@ import numpy as np
 from sklearn import metrics
 
 from willbuy.engine.cascade import Cascade
+from willbuy.engine.challenge import gain
 from willbuy.engine.columns import FEATURES
 from willbuy.engine.kernel import Array
 from willbuy.engine.model import Model
@@ -110,7 +111,8 @@ class Answers:
 
 
 def gains(will_buy: Array, bought: Array, jaccard: Array, buy_rate: float) -> Array:
-    return np.where(will_buy, np.where(bought, buy_rate + jaccard, -buy_rate), 0)
+    found = (will_buy & bought).astype(np.float64)
+    return gain(buy_rate, found, will_buy - found, found * jaccard)
 
 
 def jaccard_of(examples: Examples, owners: Array, items: Array) -> Array:
