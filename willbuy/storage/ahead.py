@@ -14,9 +14,9 @@ def ahead(items: Iterable[_Item]) -> Iterator[_Item]:
     >>> list(ahead(range(3)))
     [0, 1, 2]
     """
-    rest = iter(items)
-    with ThreadPoolExecutor(1, "ahead") as thread:
+    # The thread ends with its executor. Joining it here could happen on that very thread.
+    rest, thread = iter(items), ThreadPoolExecutor(1, "ahead")
+    coming = thread.submit(list, islice(rest, 1))
+    while made := coming.result():
         coming = thread.submit(list, islice(rest, 1))
-        while made := coming.result():
-            coming = thread.submit(list, islice(rest, 1))
-            yield made.pop()
+        yield made.pop()

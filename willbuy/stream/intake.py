@@ -26,6 +26,7 @@ from willbuy.stream.outbox import Outbox
 from willbuy.stream.topology import Charter
 
 _AHEAD = 6  # blocks that the intake may be ahead of this worker's replica
+_MOST_POLLS = 8  # in one block: this bounds the memory when records are large
 _BLOCK_BYTES = 950_000  # Kafka's default limit is 1 MB a record.
 
 
@@ -51,7 +52,7 @@ class Intake:
         self._seeks: dict[TopicPartition, int] = {}
         self._waiting: dict[TopicPartition, Fetched] = {}
         self._fitting = POLL_RECORDS  # how many records like the latest would fit in a block
-        self._appended = self._applied = 0
+        self._polls = self._appended = self._applied = 0
         self._has_room, self._has_work = asyncio.Event(), asyncio.Event()
         self._turn = asyncio.Lock()
 
@@ -90,8 +91,9 @@ class Intake:
 
     async def take(self, batch: list[Fetched]) -> None:
         """Add a poll to the next block. In a queue, small polls would each wait a round trip."""
-        if _size([*self._waiting.values(), *batch]) > POLL_RECORDS:
+        if self._polls == _MOST_POLLS or _size([*self._waiting.values(), *batch]) > POLL_RECORDS:
             await self._log_waiting()
+        self._polls += 1
         for each in batch:
             held = self._waiting.get(each.partition)
             if held and held.stop == each.start:  # If not, `_unread` asks again for what is lost.
@@ -118,6 +120,7 @@ class Intake:
     async def _log_waiting(self) -> None:
         async with self._turn:
             readings, waiting, self._waiting = self._readings, self._waiting.values(), {}
+            self._polls = 0
             self._has_work.clear()
             if batch := [rest for each in waiting if (rest := self._unread(each))]:
                 batch.sort(key=lambda each: readings[each.partition].source)  # clicks first
