@@ -9,7 +9,8 @@ _Sum = TypeVar("_Sum", float, Array)
 
 def gain(buy_rate: float, found: _Sum, false: _Sum, jaccard: _Sum) -> _Sum:
     """Give what predictions add to the score, in sum or one by one."""
-    return buy_rate * (found - false) + jaccard
+    total: _Sum = buy_rate * (found - false) + jaccard
+    return total
 
 
 def challenge_score(
