@@ -2,14 +2,17 @@ import asyncio
 
 import pytest
 import trustme
+import uvloop
+from aiokafka import TopicPartition
 from cryptography.hazmat.primitives import serialization as pem
 from msgspec.structs import replace
 
+from tests.commands import until
 from tests.stream.topics import cluster_id, write
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.settings import Settings
 from willbuy.stream.broker import LocalBroker
-from willbuy.stream.kafka import reach
+from willbuy.stream.kafka import consumer, reach
 
 SECRET = "open-sesame-4711"
 
@@ -92,6 +95,23 @@ def test_every_kind_of_login_reaches_the_cluster(settings, way_in, protocol, mec
     assert asyncio.run(cluster_id(secure)) == asyncio.run(cluster_id(settings))
 
 
+@pytest.mark.parametrize("run", [asyncio.run, uvloop.run], ids=["asyncio", "uvloop"])
+def test_a_client_closes_though_the_broker_does_not_answer_the_goodbye(settings, way_in, run):
+    async def leave_during_a_fetch():
+        secure = replace(settings, **way_in("SSL"))
+        # The broker reads nothing more from a connection whose fetch is waiting.
+        async with consumer(secure, fetch_max_wait_ms=30_000) as reader:
+            reader.assign([TopicPartition(settings.topic("clicks"), 0)])
+            await reader.getone()
+            await reader.getmany(timeout_ms=300)
+            return [
+                link._writer.get_extra_info("socket") for link in reader._client._conns.values()
+            ]
+
+    write(settings, "clicks", [b"one"])
+    assert {each.fileno() for each in run(leave_during_a_fetch())} == {-1}
+
+
 @pytest.mark.parametrize("way", [("SSL",), ("SASL_SSL", "SCRAM-SHA-512")], ids="-".join)
 def test_every_command_gets_in_and_shows_no_secret(settings, willbuy, way_in, tmp_path, way):
     secure = way_in(*way)
@@ -102,12 +122,16 @@ def test_every_command_gets_in_and_shows_no_secret(settings, willbuy, way_in, tm
     replayed = willbuy("replay", "clicks.dat", "buys.dat", **secure)
     write(settings, "clicks", [b"not JSON"])
     tail.wait_for("not JSON")
+    until(lambda: willbuy.start("status", **secure).wait() == 0)
+    status = willbuy("status", **secure)
+    audience = willbuy("audience", "--out", "audience.csv", **secure)
     worker.stop()
     tail.stop()
     retrained = willbuy("retrain", code=1, **secure)
     assert "buyer" in retrained.stderr  # It has read the stream, and found too few.
 
-    shown = [worker.output, tail.output, *(e.stdout + e.stderr for e in (replayed, retrained))]
+    ended = replayed, status, audience, retrained
+    shown = [worker.output, tail.output, *(each.stdout + each.stderr for each in ended)]
     stored = [path.read_bytes() for path in settings.home_path.rglob("*") if path.is_file()]
     assert SECRET not in "".join(shown) and SECRET.encode() not in b"".join(stored)
 

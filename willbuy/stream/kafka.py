@@ -1,10 +1,11 @@
-"""Clients for the cluster in the settings, and reading and sending in bulk."""
+"""Clients for the cluster in the settings, and reading in bulk."""
 
 import asyncio
 import logging
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Any, Protocol
 
 from aiokafka import (
@@ -15,7 +16,7 @@ from aiokafka import (
     TopicPartition,
 )
 from aiokafka.admin import AIOKafkaAdminClient
-from aiokafka.conn import collect_hosts, create_conn
+from aiokafka.conn import CloseReason, collect_hosts, create_conn
 from aiokafka.errors import (
     KafkaError,
     KafkaTimeoutError,
@@ -147,6 +148,7 @@ async def patience(doing: str) -> AsyncIterator[None]:
 async def _running(
     settings: Settings, start: _Step, stop: _Step, connections: AIOKafkaClient
 ) -> AsyncIterator[None]:
+    connections.close = partial(_hang_up, connections)
     try:
         await reach(settings)
         async with patience("connecting"):
@@ -164,6 +166,16 @@ async def _running(
         await asyncio.wait([stopping], timeout=CONNECT_SECONDS)
         stopping.cancel()
         await connections.close()
+
+
+async def _hang_up(connections: AIOKafkaClient) -> None:
+    """Close without waiting for the broker's TLS goodbye, which may never come."""
+    while connections._conns:
+        _, link = connections._conns.popitem()
+        if link.connected():
+            link._writer.transport.abort()
+        link.close(CloseReason.SHUTDOWN)
+    await AIOKafkaClient.close(connections)
 
 
 @asynccontextmanager
