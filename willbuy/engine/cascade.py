@@ -78,6 +78,6 @@ class Cascade(msgspec.Struct, frozen=True):
 
         owners, ranked = owners[chosen], ranked[chosen]
         if isinstance(self.rule, Thresholds):
-            ranked = np.minimum(ranked / probability[owners], 1)
+            ranked = self.rule.given_a_buy(ranked, probability[owners])
         bounds = bounds_of(np.bincount(owners, minlength=len(probability)))
         return Scores(probability, will_buy, bounds, features.rows[order[chosen]], ranked)

@@ -4,6 +4,7 @@ import msgspec
 import numpy as np
 
 from willbuy.engine.kernel import Array, kernel
+from willbuy.engine.predictors import logit, sigmoid
 
 MOST_SIZES = 15
 MOST_RANKS = 7
@@ -14,6 +15,12 @@ class Thresholds(msgspec.Struct, frozen=True, tag="thresholds"):
 
     alpha: list[float]  # by n - 1, for the visit's probability
     beta: list[list[float]]  # by n - 1 and t - 1, for the item model's output
+    slope: float = 1.0  # calibrates what is published for an item, without moving a threshold
+    intercept: float = 0.0
+
+    def given_a_buy(self, item: Array, visit: Array) -> Array:
+        """Turn the item model's P(item) into P(item | the visit buys)."""
+        return sigmoid(self.slope * ratio_logits(item, visit) + self.intercept)
 
     def within_reach(self, probability: Array, sizes: Array) -> Array:
         """Mark the visits for which the item model needs to run."""
@@ -48,6 +55,11 @@ class ExpectedScore(msgspec.Struct, frozen=True, tag="expected"):
 
 
 Rule = Thresholds | ExpectedScore
+
+
+def ratio_logits(item: Array, visit: Array) -> Array:
+    """Two models give these probabilities, so their ratio may well pass 1."""
+    return logit(np.clip(item / visit, 0.01, 0.99))
 
 
 def ranks(bounds: Array) -> Array:

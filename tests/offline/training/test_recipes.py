@@ -1,10 +1,13 @@
 import importlib.util
 import sys
+from dataclasses import replace
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import pytest
 
+from willbuy.engine.cascade import Stage
 from willbuy.engine.model import Model
 from willbuy.offline.training.building import build_dataset
 from willbuy.offline.training.fitting import fit, refit, train
@@ -12,6 +15,7 @@ from willbuy.offline.training.quality import Answers, gains, simple_rule
 from willbuy.offline.training.recipes import DEFAULT, RECIPES, recipe_named
 from willbuy.offline.training.run import Run
 from willbuy.offline.training.thresholds import _best_alpha
+from willbuy.offline.training.tuning import tune_cascade
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.times import DAWN, FOREVER
 
@@ -19,6 +23,13 @@ from willbuy.schemas.times import DAWN, FOREVER
 def assert_calibrated(answers):
     """Allow for the noise of both the tuning's buyers and these."""
     assert answers.probability.sum() == pytest.approx(answers.bought.sum(), rel=0.25, abs=12)
+
+
+def item_gap(cascade, examples):
+    """Give how far the published item probabilities of buyers lie above the share bought."""
+    buyers = examples[examples.bought]
+    scores = cascade.score(replace(buyers.features, rows=np.arange(len(buyers.item_bought))))
+    return scores.item_probability.mean() - buyers.item_bought[scores.item_rows].mean()
 
 
 @pytest.mark.parametrize("name", RECIPES)
@@ -37,12 +48,20 @@ def test_every_recipe_learns_and_is_calibrated_also_where_pruning_drops(name, da
     assert quality.auc > 0.65 and quality.score > 0.05 * quality.max_score
     assert quality.calibration_error < 0.018  # True probabilities would show about half that.
     assert_calibrated(answers)
-    assert 0 < cascade.score(test.features).item_probability.max() <= 1
+    assert abs(item_gap(cascade, test)) < 0.1  # three standard errors, on some 200 items
     if RECIPES[name].pruned:
         is_dropped = np.ones(len(test), bool)
         is_dropped[cascade.gate(test.features)[1]] = False
         assert is_dropped.mean() > 0.3 and not answers.will_buy[is_dropped].any()
         assert_calibrated(answers[is_dropped])
+
+
+def test_the_papers_item_probabilities_are_calibrated_though_its_two_models_disagree(dataset):
+    lots = np.random.default_rng(0).integers(3, size=len(dataset.visits))
+    learn, valid, test = (dataset.visits[lots == lot] for lot in range(3))
+    sound = fit(RECIPES["paper-gbm"], learn, valid, Run())
+    low = msgspec.structs.replace(sound, item=Stage(sound.item.predictors, intercept=-1))
+    assert abs(item_gap(tune_cascade(low, valid), test)) < 0.1
 
 
 def test_the_same_data_and_seed_give_the_same_model(model, halves):

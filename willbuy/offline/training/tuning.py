@@ -4,7 +4,14 @@ import numpy as np
 from msgspec.structs import replace
 
 from willbuy.engine.cascade import Cascade, Gate, Stage
-from willbuy.engine.decision import ExpectedScore, Thresholds, best_baskets, likeliest_first, top
+from willbuy.engine.decision import (
+    ExpectedScore,
+    Thresholds,
+    best_baskets,
+    likeliest_first,
+    ratio_logits,
+    top,
+)
 from willbuy.engine.kernel import Array
 from willbuy.engine.model import Model
 from willbuy.engine.predictors import logit, sigmoid
@@ -32,10 +39,13 @@ def tune_cascade(cascade: Cascade, valid: Examples) -> Cascade:
         gate, valid = _tune_gate(cascade.gate, valid)
         cascade = replace(cascade, gate=gate)
     visit = calibrated(cascade.visit, valid.by_visit())
-    if isinstance(cascade.rule, Thresholds):
-        outputs = visit(valid.features), cascade.item(valid.features)
-        return replace(cascade, visit=visit, rule=choose_thresholds(valid, *outputs, rate))
     buyers = valid[valid.bought]
+    if isinstance(cascade.rule, Thresholds):
+        rule = choose_thresholds(valid, visit(valid.features), cascade.item(valid.features), rate)
+        features, old = buyers.features, cascade.rule
+        logits = ratio_logits(cascade.item(features), visit(features).repeat(features.sizes))
+        line = _best_line(logits, buyers.by_item(), old.slope, old.intercept)
+        return replace(cascade, visit=visit, rule=Thresholds(rule.alpha, rule.beta, *line))
     item = calibrated(cascade.item, buyers.by_item())
     return Cascade(visit, item, ExpectedScore(rate, _jaccard_scale(item, buyers)))
 
