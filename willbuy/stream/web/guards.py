@@ -15,7 +15,7 @@ from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.settings import Settings
 
 MOST_WAITING = 128
-_BURST_SECONDS = 0.25
+_BURST_SECONDS = 0.04  # of unused share that is saved up. Spent at once, it holds up the stream.
 _Result = TypeVar("_Result")
 
 
