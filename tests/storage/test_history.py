@@ -150,3 +150,13 @@ def test_another_timeout_a_damaged_file_and_a_newer_format_are_refused(home):
     (folder / "index.json").write_text('{"format": 2}')
     with pytest.raises(WillbuyError, match="newer willbuy"):
         held(home)
+
+
+def test_a_command_says_that_it_waits_for_the_history(home, willbuy):
+    add(home, DAYS)
+    with History(home):
+        drop = willbuy.start("history", "drop", "log", home=home.home)
+        drop.wait_for("Waiting for another command")
+        assert len(History(home).index.parts) == 1
+    assert drop.wait(60) == 0, drop.output
+    assert not History(home).index.parts

@@ -1,5 +1,6 @@
 """The visits that models are trained on: immutable parts, and an index that names them."""
 
+import logging
 import re
 import uuid
 from collections.abc import Iterable, Iterator
@@ -8,7 +9,7 @@ from typing import Self
 
 import msgspec
 import numpy as np
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from willbuy.engine.events import NO_EVENTS, Events
 from willbuy.engine.kernel import Array
@@ -21,6 +22,8 @@ from willbuy.schemas.times import DAWN, FOREVER, wall_clock
 from willbuy.storage import home
 from willbuy.storage.past import Chunk, Part, Past, folder_of, write_frame, write_visits
 from willbuy.storage.registry import Registry
+
+log = logging.getLogger(__name__)
 
 CHUNK_EVENTS = 250_000
 
@@ -59,7 +62,11 @@ class History:
         self.index = self._stored()
 
     def __enter__(self) -> Self:
-        self._lock.acquire()
+        try:
+            self._lock.acquire(blocking=False)
+        except Timeout:
+            log.warning("Waiting for another command, such as a retrain, to let go of the history.")
+            self._lock.acquire()
         self.index = self._stored()
         return self
 

@@ -182,5 +182,5 @@ def _checksums(folder: Path) -> bytes:
 
 def _damaged(name: str, how: str) -> WillbuyError:
     return WillbuyError(
-        f"Model {name} is damaged: {how}. Use `willbuy models rollback`, or retrain."
+        f"Model {name} is damaged: {how}. Choose another with `willbuy models promote`, or retrain."
     )
