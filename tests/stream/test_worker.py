@@ -6,6 +6,7 @@ import re
 import pytest
 
 from tests.commands import until
+from tests.stream.faults import sabotage
 from tests.stream.outcomes import (
     assert_counts_equal_batch,
     assert_equal_to_batch,
@@ -142,6 +143,22 @@ def test_a_new_worker_starts_from_the_snapshot(willbuy, settings, trained, tmp_p
     willbuy(*arguments)
     assert_equal_to_batch(settings, trained.data, trained.split)
     assert re.search(r"from the snapshot, at block [1-9]", worker.output), worker.output
+
+
+def test_predictions_that_fail_during_a_stop_are_not_noted_as_delivered(willbuy, settings, trained):
+    willbuy("replay", trained.data, "--from", trained.since)
+    failed = willbuy("worker", "--port", 0, code=1, env=sabotage("publish-in-stop"))
+    assert "Timeout" in failed.stderr
+    start_worker(willbuy)
+    assert_equal_to_batch(settings, trained.data, trained.split)
+
+
+def test_a_worker_that_reads_nothing_gives_up_though_another_keeps_the_log_moving(willbuy, trained):
+    start_worker(willbuy)
+    replay = willbuy.start("replay", trained.data, "--from", trained.since, "--speed", 2000)
+    deaf = willbuy.start("worker", "--port", 0, "--patience", "6s", env=sabotage("deaf"))
+    deaf.wait_for("no progress")
+    assert deaf.wait(60) == 1 and replay.poll() is None
 
 
 def test_bad_starts_get_one_message(willbuy, settings, trained):

@@ -1,10 +1,14 @@
 """Python runs this in a process that has this folder on its path. It plants the named fault."""
 
+import asyncio
 import itertools
 import os
 import signal
 
+from aiokafka.errors import KafkaTimeoutError
+
 from willbuy.storage import checkpoints
+from willbuy.stream.intake import Intake
 from willbuy.stream.outbox import Outbox
 from willbuy.stream.replica import Replica
 
@@ -39,6 +43,19 @@ elif name == "append":
     die_at(Outbox, "append", after=True)
 elif name == "publish":
     die_at(Outbox, "publish", after=True)
+elif name == "publish-in-stop":  # The first predictions fail, once the worker has begun to stop.
+    real_publish, failures = Outbox.publish, [KafkaTimeoutError()]
+
+    async def fail_once(outbox, topic, messages):
+        if topic == "predictions" and messages and failures:
+            os.kill(os.getpid(), signal.SIGTERM)
+            await asyncio.sleep(0.5)
+            raise failures.pop()
+        await real_publish(outbox, topic, messages)
+
+    Outbox.publish = fail_once
+elif name == "deaf":
+    Intake.take = lambda *_: asyncio.Event().wait()
 elif name == "no-offsets":  # Keep the state without its offsets, as stock Faust does.
     real_checkpoint = Replica.checkpoint
 
