@@ -21,7 +21,7 @@ from willbuy.schemas.events import BUY, CLICK, EARLIEST, MAX_ID_BYTES
 from willbuy.schemas.mapping import USUAL_FIELDS, Mapping
 from willbuy.schemas.settings import Settings
 from willbuy.storage.logs.cells import WRONG_TYPE, Fault, check
-from willbuy.storage.logs.records import Found, as_cell, find_fields, not_too_large, parse_each
+from willbuy.storage.logs.records import Found, as_cells, find_fields, not_too_large, parse_each
 from willbuy.storage.logs.times import from_epoch
 
 _SLICE_BYTES = 2**22  # Parsed JSON can take 30 times its size.
@@ -173,9 +173,7 @@ class Decoder:
         """Give each type's kind: -1 for another event's, and over BUY if the rules must judge."""
         if types.count(None) == len(types):
             return np.full(len(types), kind, np.int8)
-        names = [
-            each if each is None or type(each) is str else as_cell(each, "type") for each in types
-        ]
+        names = as_cells(types, "type")
         kinds: dict[str | None, int] = {None: kind}
         for name in filter(None, set(names)):
             if not name.startswith(WRONG_TYPE):

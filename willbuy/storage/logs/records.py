@@ -30,9 +30,8 @@ def parse_each(
     results = map(parse, values)
     while True:
         try:
-            parsed.extend(
-                results
-            )  # An error keeps what came before it, and the place in `results`.
+            # An error keeps what came before it, and the place in `results`.
+            parsed.extend(results)
         except (ValueError, TypeError, RecursionError, msgspec.DecodeError) as error:
             failed[len(parsed) + len(failed)] = str(error)
         else:
@@ -63,9 +62,7 @@ class Found:
     def cells(self) -> Cells:
         series = [pl.Series("record", self.records)]
         for role, values in self.columns.items():
-            if not set(map(type, values)) <= {str, type(None)}:
-                values = [each if type(each) is str else as_cell(each, role) for each in values]
-            series.append(pl.Series(role, values, pl.String))
+            series.append(pl.Series(role, as_cells(values, role), pl.String))
         return Cells(pl.DataFrame(series), self.faults, self.taken)
 
 
@@ -76,7 +73,8 @@ def find_fields(values: Sequence[bytes | None], numbers: Iterable[int], mapping:
     faults = [(int(records[at]), *_why(values[at], error)) for at, error in failed.items()]
     if failed:
         records = np.delete(records, list(failed))
-    for at in _too_deep(objects):
+        values = [value for at, value in enumerate(values) if at not in failed]
+    for at in _too_deep(objects, values):
         faults.append((int(records[at]), *_TOO_DEEP))
         objects[at] = {}
 
@@ -161,6 +159,12 @@ class _Fields:
                 yield f"{outer[0]}.{found[0]}", found[1]
 
 
+def as_cells(values: list[Any], role: str) -> list[str | None]:
+    if set(map(type, values)) <= {str, type(None)}:
+        return values
+    return [each if type(each) is str else as_cell(each, role) for each in values]
+
+
 def as_cell(value: Any, role: str) -> str | None:
     """Write a value that is not text as a cell."""
     if value is None:
@@ -175,16 +179,18 @@ def as_cell(value: Any, role: str) -> str | None:
     return WRONG_TYPE + msgspec.json.encode(value)[:40].decode(errors="ignore")
 
 
-def _too_deep(objects: list[dict[str, Any]]) -> list[int]:
+def _too_deep(objects: list[dict[str, Any]], values: Sequence[Any]) -> list[int]:
+    """Walk only the objects whose JSON has brackets enough."""
+
     def is_deep(level: list[Any]) -> bool:
         for _ in range(MAX_NESTING):
-            inner = list(chain.from_iterable(e.values() if type(e) is dict else e for e in level))
-            if {dict, list}.isdisjoint(map(type, inner)):
+            inner = chain.from_iterable(e.values() if type(e) is dict else e for e in level)
+            if not (level := [each for each in inner if type(each) is dict or type(each) is list]):
                 return False
-            level = [each for each in inner if type(each) is dict or type(each) is list]
         return True
 
-    return [at for at, each in enumerate(objects) if is_deep([each])] if is_deep(objects) else []
+    brackets = sum(np.fromiter(map(bytes.count, values, repeat(byte)), int) for byte in b"{[")
+    return [at for at in np.flatnonzero(brackets > MAX_NESTING).tolist() if is_deep([objects[at]])]
 
 
 def _why(value: bytes | None, error: str) -> tuple[str, str]:
