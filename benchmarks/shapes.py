@@ -7,6 +7,7 @@ import argparse
 import subprocess
 import tempfile
 from pathlib import Path
+from unittest.mock import patch
 
 import polars as pl
 
@@ -18,6 +19,7 @@ from willbuy.schemas.times import FOREVER, format_instant
 from willbuy.storage.logs import Log, read_log
 from willbuy.stream import replay
 from willbuy.stream.broker import LocalBroker
+from willbuy.stream.encoding import by_topic, encode
 
 SHAPES = {
     "The usual": {},
@@ -26,24 +28,35 @@ SHAPES = {
     "UUIDs as ids": {"uuids": True},
     "48 partitions": {},
     "1% bad records": {},
+    "A shop's own names, and nested other fields": {},
 }
 
 
 def fill_with_bad_records(settings: Settings, log: Log, start: int) -> Input:
     """Send one click in a hundred twice, the second time cut short."""
-    by_topic, encode = replay.by_topic, replay.encode
 
     def doubled(frame: pl.DataFrame, settings: Settings) -> dict[str, pl.DataFrame]:
         frames = by_topic(frame, settings)
         bad = frames["clicks"].gather_every(100).with_columns(item=pl.lit("<cut>"))
         return frames | {"clicks": pl.concat([frames["clicks"], bad]).sort("ts")}
 
-    replay.by_topic = doubled
-    replay.encode = lambda *given: [each.partition(b"<cut>")[0] for each in encode(*given)]
-    try:
+    def cut(*given: object) -> list[bytes]:
+        return [each.partition(b"<cut>")[0] for each in encode(*given)]
+
+    with patch.multiple(replay, by_topic=doubled, encode=cut):
         return fill(settings, log, start, FOREVER)
-    finally:
-        replay.by_topic, replay.encode = by_topic, encode
+
+
+def fill_with_other_fields(settings: Settings, log: Log, start: int) -> Input:
+    """Write events as a shop's tracker might."""
+    more = b',"page":{"path":"/shop/kettles","referrer":"search"},"locale":"en-GB"}'
+
+    def reshaped(*given: object) -> list[bytes]:
+        renamed = (each.replace(b'"item":', b'"productId":') for each in encode(*given))
+        return [each[:-1] + more for each in renamed]
+
+    with patch.multiple(replay, encode=reshaped):
+        return fill(settings, log, start, FOREVER)
 
 
 def main() -> None:
@@ -72,6 +85,8 @@ def main() -> None:
                 subprocess.run(command, check=True, capture_output=True)
             if "bad" in shape:
                 given = fill_with_bad_records(settings, log, split)
+            elif "own names" in shape:
+                given = fill_with_other_fields(settings, log, split)
             else:
                 given = fill(settings, log, split, FOREVER)
             rows.append((shape, run_once("willbuy", given, 1, folder)))
