@@ -133,8 +133,8 @@ def _best(worth: Array, keys: Array, count: int) -> Array:
 def _visit_entries(batches: list[Interests]) -> Iterator[bytes]:
     if not batches:
         return
-    visits = np.concatenate([each.visits for each in batches])
-    items = np.concatenate([each.items for each in batches])
+    visits = np.concatenate([each.visits for each in batches], dtype=OUTLINE)
+    items = np.concatenate([each.items for each in batches], dtype=INTEREST)
     sizes = visits["stop"] - visits["start"]
     stops = np.cumsum(sizes)
     full = (stops * INTEREST.itemsize + np.arange(len(visits)) * OUTLINE.itemsize) // _ENTRY_BYTES
