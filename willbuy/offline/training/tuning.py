@@ -39,13 +39,10 @@ def tune_cascade(cascade: Cascade, valid: Examples) -> Cascade:
         gate, valid = _tune_gate(cascade.gate, valid)
         cascade = replace(cascade, gate=gate)
     visit = calibrated(cascade.visit, valid.by_visit())
-    buyers = valid[valid.bought]
     if isinstance(cascade.rule, Thresholds):
-        rule = choose_thresholds(valid, visit(valid.features), cascade.item(valid.features), rate)
-        features, old = buyers.features, cascade.rule
-        logits = ratio_logits(cascade.item(features), visit(features).repeat(features.sizes))
-        line = _best_line(logits, buyers.by_item(), old.slope, old.intercept)
-        return replace(cascade, visit=visit, rule=Thresholds(rule.alpha, rule.beta, *line))
+        outputs = visit(valid.features), cascade.item(valid.features)
+        return replace(cascade, visit=visit, rule=_tune_rule(cascade.rule, valid, *outputs, rate))
+    buyers = valid[valid.bought]
     item = calibrated(cascade.item, buyers.by_item())
     return Cascade(visit, item, ExpectedScore(rate, _jaccard_scale(item, buyers)))
 
@@ -65,6 +62,18 @@ def _tune_gate(gate: Gate, valid: Examples) -> tuple[Gate, Examples]:
     passes = gate.rule.within_reach(first, valid.features.sizes)
     line = _best_line(logit(first), valid.by_visit(), gate.slope, gate.intercept)
     return Gate(gate.first, gate.rule, *line), valid[passes]
+
+
+def _tune_rule(
+    old: Thresholds, valid: Examples, visit: Array, item: Array, rate: float
+) -> Thresholds:
+    """Choose the thresholds, and calibrate what is published for the items of buyers."""
+    logits = ratio_logits(item, visit.repeat(valid.features.sizes))
+    of_buyers = logits[valid.features.item_places(valid.bought)]
+    slope, intercept = _best_line(
+        of_buyers, valid[valid.bought].by_item(), old.slope, old.intercept
+    )
+    return replace(choose_thresholds(valid, visit, item, rate), slope=slope, intercept=intercept)
 
 
 def _best_line(logits: Array, rows: Rows, slope: float, intercept: float) -> tuple[float, float]:
