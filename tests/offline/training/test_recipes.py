@@ -48,6 +48,7 @@ def test_every_recipe_learns_and_is_calibrated_also_where_pruning_drops(name, da
     assert quality.auc > 0.65 and quality.score > 0.05 * quality.max_score
     assert quality.calibration_error < 0.018  # True probabilities would show about half that.
     assert_calibrated(answers)
+    assert 0 < cascade.score(test.features).item_probability.max() <= 1
     assert abs(item_gap(cascade, test)) < 0.1  # three standard errors, on some 200 items
     if RECIPES[name].pruned:
         is_dropped = np.ones(len(test), bool)
