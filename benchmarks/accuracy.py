@@ -16,16 +16,16 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from willbuy.engine.decision import best_baskets, likeliest_first, top
-from willbuy.engine.features import bounds_of
-from willbuy.offline.retrain import add_logs, retrain
+from willbuy.engine.features.compute import bounds_of
+from willbuy.engine.models.decision import best_baskets, likeliest_first, top
+from willbuy.offline.retraining.retrain import add_logs, retrain
 from willbuy.offline.training.building import build_dataset
 from willbuy.offline.training.fitting import fit
-from willbuy.offline.training.quality import CLICK_NUMBERS, Answers
+from willbuy.offline.training.quality import CLICK_NUMBERS, ScoredExamples
 from willbuy.offline.training.recipes import RECIPES
 from willbuy.offline.training.run import Run
 from willbuy.schemas.settings import Settings
-from willbuy.schemas.times import DAWN, FOREVER
+from willbuy.schemas.times import MAX_TIME, MIN_TIME
 from willbuy.storage.history import History
 from willbuy.storage.registry import Registry
 
@@ -33,29 +33,29 @@ SHOPS = ("electronics", "merch-store", "electronics/events.csv")
 VALIDATION = ((0.45, 0.55), (0.55, 0.65), (0.65, 0.75))  # shares of the visits, by last click
 TEST = ((0.75, 1.0),)
 
-METRICS: dict[str, Callable[[Answers], float]] = {
-    "AUC": Answers.auc,
-    "average precision": Answers.average_precision,
+METRICS: dict[str, Callable[[ScoredExamples], float]] = {
+    "AUC": ScoredExamples.auc,
+    "average precision": ScoredExamples.average_precision,
     "score": lambda answers: float(answers.gains().sum()),
 }
 
 
 @dataclass
 class Results:
-    """Answers on all windows, one for each seed."""
+    """ScoredExamples on all windows, one for each seed."""
 
-    ours: list[Answers] = field(default_factory=list)
-    paper: list[Answers] = field(default_factory=list)
-    live: list[Answers] = field(default_factory=list)
-    finished_on_prefixes: list[Answers] = field(default_factory=list)
+    ours: list[ScoredExamples] = field(default_factory=list)
+    paper: list[ScoredExamples] = field(default_factory=list)
+    live: list[ScoredExamples] = field(default_factory=list)
+    finished_on_prefixes: list[ScoredExamples] = field(default_factory=list)
     lengths: np.ndarray = field(default_factory=lambda: np.empty(0))
 
 
 def measure(data: Path, windows: tuple[tuple[float, float], ...], seeds: int) -> Results:
     with tempfile.TemporaryDirectory() as home, History(Settings(home=home)) as history:
-        add_logs(history, [data], FOREVER, lambda _: None, Run())
-        dataset = build_dataset(history.past(), DAWN, FOREVER, Run())
-    lasts, results = np.append(dataset.visits.labels["last"], FOREVER), Results()
+        add_logs(history, [data], MAX_TIME, lambda _: None, Run())
+        dataset = build_dataset(history.past(), MIN_TIME, MAX_TIME, Run())
+    lasts, results = np.append(dataset.visits.labels["last"], MAX_TIME), Results()
     periods = [[int(lasts[int(share * len(dataset.visits))]) for share in each] for each in windows]
     results.lengths = dataset.between(periods[0][0], periods[-1][1]).prefixes.labels["length"]
     for seed in range(seeds):
@@ -67,17 +67,23 @@ def measure(data: Path, windows: tuple[tuple[float, float], ...], seeds: int) ->
             known, test = dataset.visits.between(until=since), dataset.between(since, until)
             split = len(known) * 3 // 4
             paper = fit(RECIPES["paper-gbm"], known[:split], known[split:], Run(seed))
-            on_visits = [Answers.of(each, test.visits) for each in (model.finished, paper)]
-            on_prefixes = [Answers.of(each, test.prefixes) for each in (model.live, model.finished)]
+            on_visits = [ScoredExamples.of(each, test.visits) for each in (model.finished, paper)]
+            on_prefixes = [
+                ScoredExamples.of(each, test.prefixes) for each in (model.live, model.finished)
+            ]
             parts.append(on_visits + on_prefixes)
         lists = results.ours, results.paper, results.live, results.finished_on_prefixes
         for answers, pieces in zip(lists, zip(*parts, strict=True), strict=True):
-            columns = ([getattr(each, name) for each in pieces] for name in Answers.__slots__)
-            answers.append(Answers(*map(np.concatenate, columns)))
+            columns = (
+                [getattr(each, name) for each in pieces] for name in ScoredExamples.__slots__
+            )
+            answers.append(ScoredExamples(*map(np.concatenate, columns)))
     return results
 
 
-def mean(metric: Callable[[Answers], float], runs: list[Answers], rows: np.ndarray) -> float:
+def mean(
+    metric: Callable[[ScoredExamples], float], runs: list[ScoredExamples], rows: np.ndarray
+) -> float:
     return float(np.mean([metric(answers[rows]) for answers in runs]))
 
 
@@ -99,7 +105,7 @@ def print_finished(results: Results, resamples: int) -> None:
         print(f"| {name.replace('_', ' ')} | {paper:.4f} | {ours:.4f} | |")
 
 
-def figure(name: str, runs: list[Answers], rows: np.ndarray) -> float:
+def figure(name: str, runs: list[ScoredExamples], rows: np.ndarray) -> float:
     return mean(lambda answers: getattr(answers.quality(), name), runs, rows)
 
 

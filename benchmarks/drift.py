@@ -15,14 +15,14 @@ from pathlib import Path
 
 import numpy as np
 
-from willbuy.offline.generate import START, generate
-from willbuy.offline.novelty import TooEarly
-from willbuy.offline.predict import predict
-from willbuy.offline.retrain import retrain
-from willbuy.offline.score import figures
+from willbuy.demo.generate import START, generate
+from willbuy.ingest.files.reader import read_log
+from willbuy.offline.evaluation.figures import figures
+from willbuy.offline.evaluation.predict import predict
+from willbuy.offline.retraining.retrain import retrain
+from willbuy.offline.retraining.round_checks import TooEarly
 from willbuy.schemas.settings import Settings
 from willbuy.schemas.times import DAY, format_instant
-from willbuy.storage.logs import read_log
 from willbuy.storage.registry import Registry
 
 

@@ -30,15 +30,15 @@ import psutil
 import uvloop
 from aiokafka import TopicPartition
 
-from willbuy.offline.generate import generate
+from willbuy.demo.broker import LocalBroker
+from willbuy.demo.generate import generate
+from willbuy.ingest.files.reader import read_log
 from willbuy.schemas.events import BUY
 from willbuy.schemas.settings import Settings
-from willbuy.storage.logs import read_log
-from willbuy.storage.past import Past
+from willbuy.storage.history_reader import Past
 from willbuy.storage.registry import Registry
-from willbuy.stream.broker import LocalBroker
-from willbuy.stream.kafka import consumer, producer
-from willbuy.stream.sending import batches_of, partitions_of, send_all
+from willbuy.stream.kafka.clients import consumer, producer
+from willbuy.stream.kafka.sending import batches_of, partitions_of, send_all
 
 WILLBUY = [sys.executable, "-m", "willbuy"]
 TARGET_MS = 50
@@ -48,7 +48,7 @@ CALLS_A_SECOND = 100
 
 
 @dataclass(frozen=True)
-class Trial:
+class HoldoutComparison:
     rate: float  # as sent
     clicks: int
     unscored: int
@@ -137,7 +137,7 @@ async def exchange(
 
 def run_trial(
     settings: Settings, events: pl.DataFrame, rate: int, halfway: Callable[[], object] = int
-) -> Trial:
+) -> HoldoutComparison:
     """A click is answered by its session's first score that is of that click or a later one."""
     gc.disable()
     sent, scores = uvloop.run(exchange(settings, events, rate, halfway))
@@ -152,7 +152,7 @@ def run_trial(
     )
     timed = answered.filter(pl.col("sent") > sent[0] + WARM_UP_SECONDS)
     waits = (1000 * (timed["received"] - timed["sent"])).fill_null(np.inf).to_numpy()
-    trial = Trial(
+    trial = HoldoutComparison(
         float(len(events) / (sent[-1] - sent[0])),
         len(clicks),
         answered["received"].null_count(),
@@ -199,7 +199,7 @@ def time_http(settings: Settings, traffic: Traffic, port: int, rate: int, second
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as caller:
         caller.submit(say, "Timing HTTP").result()
 
-        def beside(events: pl.DataFrame, *job: object) -> tuple[Trial, object]:
+        def beside(events: pl.DataFrame, *job: object) -> tuple[HoldoutComparison, object]:
             jobs = []
             trial = run_trial(settings, events, rate, lambda: jobs.append(caller.submit(*job)))
             return trial, jobs[0].result()

@@ -12,10 +12,10 @@ from pathlib import Path
 import msgspec
 import polars as pl
 
-from willbuy.offline.generate import generate
+from willbuy.demo.generate import generate
+from willbuy.ingest.decoding import Decoder
+from willbuy.ingest.files.reader import read_log
 from willbuy.schemas.settings import Settings
-from willbuy.storage.logs import read_log
-from willbuy.stream.decoding import Decoder
 
 
 def time_reader(folder: Path) -> pl.DataFrame:

@@ -18,15 +18,15 @@ import psutil
 from msgspec.structs import replace
 
 from benchmarks.timing import time_drain, visit_ids, willbuy
-from willbuy.offline.generate import generate
+from willbuy.demo.broker import LocalBroker
+from willbuy.demo.generate import generate
+from willbuy.ingest.files.reader import read_log
 from willbuy.schemas.settings import Settings
 from willbuy.schemas.times import DAY, MINUTE
-from willbuy.storage.logs import read_log
-from willbuy.stream.broker import LocalBroker
-from willbuy.stream.kafka import admin, producer
-from willbuy.stream.sending import batches_of, send_all
-from willbuy.stream.session_log import committed
-from willbuy.stream.topology import LOG, read_charter
+from willbuy.stream.kafka.clients import admin, producer
+from willbuy.stream.kafka.sending import batches_of, send_all
+from willbuy.stream.session_log.manifest import LOG, read_manifest
+from willbuy.stream.session_log.reader import committed
 
 STEPS = ["small", "retrain", "predict", "stream", "open", "paper"]
 
@@ -68,16 +68,16 @@ def started(settings: Settings) -> psutil.Popen:
 
 async def send_and_await(settings: Settings, sessions: list[str], ts: list[int]) -> None:
     """Send clicks, and wait until the workers have committed them."""
-    charter, topic = await read_charter(settings), settings.topic("clicks")
+    manifest, topic = await read_manifest(settings), settings.topic("clicks")
     async with admin(settings) as client, producer(settings) as writer:
-        goal = sum((await committed(client, settings, charter))[0][: charter.shards]) + len(ts)
+        goal = sum((await committed(client, settings, manifest))[0][: manifest.shards]) + len(ts)
         values = [
             b'{"session":"%s","ts":%d,"item":"%d"}' % (session.encode(), at, at % 50_000)
             for session, at in zip(sessions, ts, strict=True)
         ]
-        partitions = np.arange(len(ts)) % charter.shards
+        partitions = np.arange(len(ts)) % manifest.shards
         await send_all(writer, batches_of(writer, topic, values, values, partitions))
-        while sum((await committed(client, settings, charter))[0][: charter.shards]) < goal:
+        while sum((await committed(client, settings, manifest))[0][: manifest.shards]) < goal:
             await asyncio.sleep(0.1)
 
 

@@ -13,13 +13,13 @@ import polars as pl
 
 from benchmarks.throughput import Input, fill, run_once
 from benchmarks.timing import willbuy
-from willbuy.offline.generate import generate
+from willbuy.demo.broker import LocalBroker
+from willbuy.demo.generate import generate
+from willbuy.ingest.files.reader import Log, read_log
 from willbuy.schemas.settings import Settings
-from willbuy.schemas.times import FOREVER, format_instant
-from willbuy.storage.logs import Log, read_log
-from willbuy.stream import replay
-from willbuy.stream.broker import LocalBroker
-from willbuy.stream.encoding import by_topic, encode
+from willbuy.schemas.times import MAX_TIME, format_instant
+from willbuy.stream.replay import send as replay
+from willbuy.stream.replay.encoding import by_topic, encode
 
 SHAPES = {
     "The usual": {},
@@ -44,7 +44,7 @@ def fill_with_bad_records(settings: Settings, log: Log, start: int) -> Input:
         return [each.partition(b"<cut>")[0] for each in encode(*given)]
 
     with patch.multiple(replay, by_topic=doubled, encode=cut):
-        return fill(settings, log, start, FOREVER)
+        return fill(settings, log, start, MAX_TIME)
 
 
 def fill_with_other_fields(settings: Settings, log: Log, start: int) -> Input:
@@ -56,7 +56,7 @@ def fill_with_other_fields(settings: Settings, log: Log, start: int) -> Input:
         return [each[:-1] + more for each in renamed]
 
     with patch.multiple(replay, encode=reshaped):
-        return fill(settings, log, start, FOREVER)
+        return fill(settings, log, start, MAX_TIME)
 
 
 def main() -> None:
@@ -88,7 +88,7 @@ def main() -> None:
             elif "own names" in shape:
                 given = fill_with_other_fields(settings, log, split)
             else:
-                given = fill(settings, log, split, FOREVER)
+                given = fill(settings, log, split, MAX_TIME)
             rows.append((shape, run_once("willbuy", given, 1, folder)))
             if not number:
                 rows.append(("The usual, two workers", run_once("willbuy", given, 2, folder, 2)))

@@ -24,15 +24,15 @@ from matplotlib.figure import Figure
 from msgspec.structs import replace
 
 from benchmarks.timing import WILLBUY, Run, time_drain, visit_ids, willbuy
-from willbuy.offline.generate import generate
+from willbuy.demo.broker import VERSION, LocalBroker
+from willbuy.demo.generate import generate
+from willbuy.ingest.files.reader import Log, read_log
 from willbuy.schemas.events import BUY
 from willbuy.schemas.settings import Settings
-from willbuy.schemas.times import FOREVER, format_instant
-from willbuy.storage.logs import Log, read_log
-from willbuy.stream.broker import VERSION, LocalBroker
-from willbuy.stream.period import period_filter
-from willbuy.stream.replay import replay
-from willbuy.stream.topology import LOG
+from willbuy.schemas.times import MAX_TIME, format_instant
+from willbuy.stream.replay.period import period_filter
+from willbuy.stream.replay.send import replay
+from willbuy.stream.session_log.manifest import LOG
 
 PROGRAMS = {
     "willbuy": "willbuy: visits, counts, predictions",
@@ -93,7 +93,7 @@ def measure(options: argparse.Namespace, folder: Path) -> dict[str, dict]:
 
     with LocalBroker(folder / "kafka") as broker:
         settings = Settings(brokers=broker.address, partitions=options.partitions)
-        inputs = dict.fromkeys(options.programs, fill(settings, log, middle, FOREVER))
+        inputs = dict.fromkeys(options.programs, fill(settings, log, middle, MAX_TIME))
         if later and "faust" in inputs:
             inputs["faust"] = fill(replace(settings, topic_prefix="part-"), log, middle, later[0])
         # In turns, so that a slow spell of the machine does not fall on one program.

@@ -13,13 +13,13 @@ import psutil
 from aiokafka import TopicPartition
 from msgspec.structs import asdict
 
-from willbuy.engine.sessions import Sessions, finish_all
+from willbuy.engine.sessions.open_sessions import Sessions, finish_all
+from willbuy.ingest.files.reader import Log
 from willbuy.schemas.settings import Settings
-from willbuy.schemas.times import DAWN, FOREVER
-from willbuy.storage.logs import Log
-from willbuy.stream.kafka import consumer
-from willbuy.stream.tail import tail
-from willbuy.stream.topics import Topic, ensure_topics
+from willbuy.schemas.times import MAX_TIME, MIN_TIME
+from willbuy.stream.kafka.clients import consumer
+from willbuy.stream.kafka.tail import tail
+from willbuy.stream.kafka.topics import Topic, ensure_topics
 
 WILLBUY = [sys.executable, "-m", "willbuy"]
 _STALL_SECONDS = 300
@@ -41,7 +41,7 @@ def willbuy(settings: Settings, *arguments: object) -> list[str]:
     return [*WILLBUY, *map(str, arguments), *flags]
 
 
-def visit_ids(log: Log, timeout: int, start: int = DAWN, stop: int = FOREVER) -> set[str]:
+def visit_ids(log: Log, timeout: int, start: int = MIN_TIME, stop: int = MAX_TIME) -> set[str]:
     ids = set()
     for finished in finish_all(log.chunks(), Sessions(timeout)):
         last = finished.visits.spans["last"]

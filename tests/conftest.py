@@ -6,8 +6,8 @@ import hypothesis
 import pytest
 
 from tests.commands import Willbuy
+from willbuy.demo.broker import LocalBroker
 from willbuy.schemas.settings import Settings
-from willbuy.stream.broker import LocalBroker
 
 hypothesis.settings.register_profile(
     "seeded",

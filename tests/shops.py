@@ -5,7 +5,7 @@ from collections import namedtuple
 import polars as pl
 from hypothesis import strategies as st
 
-from willbuy.engine.events import TABLE, Events
+from willbuy.engine.sessions.events import TABLE, Events
 from willbuy.schemas.events import BUY, CART, CLICK
 from willbuy.schemas.times import DAY, HOUR, MINUTE
 
@@ -17,9 +17,8 @@ START = 1_400_000_000_000
 
 def events_of(rows, labelled=True):
     frame = pl.DataFrame(list(rows), schema=list(Event._fields), orient="row")
-    blank = pl.lit("")
-    frame = frame.with_columns(category=blank, user=blank, labelled=labelled, price=0, quantity=0)
-    return Events.from_frame(frame.select(TABLE.names()).cast(TABLE))
+    frame = frame.with_columns(labelled=labelled)
+    return Events.from_frame(frame.cast({name: TABLE[name] for name in frame.columns}))
 
 
 def rows_of(events):

@@ -14,8 +14,8 @@ import yaml
 
 from tests.commands import Running, until
 from tests.stream.topics import read
+from willbuy.demo.broker import VERSION, LocalBroker
 from willbuy.schemas.settings import Settings
-from willbuy.stream.broker import VERSION, LocalBroker
 
 DOCKER = Path(__file__).parents[1] / "docker"
 VARIABLES = {"WILLBUY_TOKEN": "a-secret-for-this-test", "SESSIONS": "8000", "SPEED": "max"}

@@ -12,10 +12,10 @@ import polars as pl
 
 from tests.stream.outcomes import await_messages
 from tests.stream.topics import write
-from willbuy.offline.generate import generate
+from willbuy.demo.generate import generate
+from willbuy.ingest.files.reader import read_log
 from willbuy.schemas.events import BUY
 from willbuy.schemas.times import DAY, HOUR, wall_clock
-from willbuy.storage.logs import read_log
 
 
 def follow(guide, willbuy, before):

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from willbuy.offline.frames import LoadedModel
+    from willbuy.offline.evaluation.frames import LoadedModel
 
 
 def load(version: str | None = None, **settings: object) -> "LoadedModel":
@@ -11,6 +11,8 @@ def load(version: str | None = None, **settings: object) -> "LoadedModel":
 
     Keywords are settings, such as `home`; as flags do, they beat WILLBUY_* and willbuy.toml.
     """
-    from willbuy.offline.frames import LoadedModel  # Every command would pay for it otherwise.
+    from willbuy.offline.evaluation.frames import (
+        LoadedModel,  # Every command would pay for it otherwise.
+    )
 
     return LoadedModel.load(version, settings)

@@ -12,7 +12,7 @@ from datetime import datetime
 import msgspec
 
 from willbuy.schemas.times import HOUR
-from willbuy.stream.marks import MARK_KEY, Mark
+from willbuy.stream.replay.marks import MARK_KEY, ReplayWatermark
 
 TIMEOUT = HOUR
 
@@ -48,7 +48,7 @@ class Timeouts:
     def ended_by(self, partition: int, key: bytes, value: bytes) -> list[bytes]:
         """Note a record, and give the sessions whose visit ended before it."""
         lasts, ended = self._lasts[partition], []
-        now = Mark.decode(value).time if key == MARK_KEY else time_of(value)
+        now = ReplayWatermark.decode(value).time if key == MARK_KEY else time_of(value)
         while lasts and next(iter(lasts.values())) + TIMEOUT <= now:
             ended.append(lasts.popitem(last=False)[0])
         if key != MARK_KEY:

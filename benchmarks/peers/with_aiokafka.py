@@ -6,7 +6,7 @@ import gc
 import uvloop
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 
-from benchmarks.peers.job import MARK_KEY, Mark, arguments, decode
+from benchmarks.peers.job import MARK_KEY, ReplayWatermark, arguments, decode
 
 job = arguments()
 
@@ -29,7 +29,7 @@ async def read() -> None:
         while unread:
             for partition, records in (await consumer.getmany(timeout_ms=100)).items():
                 count += len([decode(each.value) for each in records if each.key != MARK_KEY])
-                if records[-1].key == MARK_KEY and Mark.decode(records[-1].value).end:
+                if records[-1].key == MARK_KEY and ReplayWatermark.decode(records[-1].value).end:
                     unread.remove(partition)
         await producer.send_and_wait(job.output, b'{"id":"%d"}' % count)
         await asyncio.Future()  # Until the benchmark has measured this process, and ends it.

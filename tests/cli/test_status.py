@@ -2,7 +2,7 @@ import re
 
 from tests.commands import until
 from tests.stream.web.shop import Site
-from willbuy.offline.generate import generate
+from willbuy.demo.generate import generate
 
 
 def test_status_tells_a_broken_replay_from_a_finished_one_without_buys(willbuy, settings, tmp_path):

@@ -4,10 +4,10 @@ import random
 
 import polars as pl
 
-from tests.engine.slow_features import Row, Visit
+from tests.engine.features.slow_features import Row, Visit
 from tests.shops import START
-from willbuy.engine.events import TABLE, Events
-from willbuy.engine.visits import cut
+from willbuy.engine.sessions.events import TABLE, Events
+from willbuy.engine.sessions.visits import cut
 from willbuy.schemas.events import BUY, CART, CLICK
 from willbuy.schemas.times import HOUR
 
@@ -31,8 +31,7 @@ def random_visits(seed, count, items=6):
 
 def visits_from(rows):
     frame = pl.DataFrame(rows, ["session", "item", "category", "ts", "kind"], orient="row")
-    frame = frame.with_columns(user=pl.lit(""), labelled=True, price=0, quantity=0)
-    events = Events.from_frame(frame.select(TABLE.names()).cast(TABLE))
+    events = Events.from_frame(frame.cast({name: TABLE[name] for name in frame.columns}))
     return cut(events, HOUR).visits.in_end_order()
 
 

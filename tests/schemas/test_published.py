@@ -6,11 +6,11 @@ from pathlib import Path
 import jsonschema
 import pytest
 
+from willbuy.ingest.decoding import Decoder
+from willbuy.ingest.mapping import USUAL_FIELDS, USUAL_TYPES
 from willbuy.schemas.events import BUY
-from willbuy.schemas.mapping import USUAL_FIELDS, USUAL_TYPES
 from willbuy.schemas.published import MESSAGES, json_schema
 from willbuy.schemas.settings import Settings
-from willbuy.stream.decoding import Decoder
 
 DOCS = Path(__file__).parents[2] / "docs"
 

@@ -1,8 +1,8 @@
 import pytest
 from rocksdict import Options, Rdict
 
-from willbuy.engine.clock import Clock
 from willbuy.engine.journal import Change
+from willbuy.engine.sessions.watermark import Clock
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.settings import Settings
 from willbuy.storage.checkpoints import Checkpoint, Head, Saved, Store

@@ -4,13 +4,13 @@ from hypothesis import given
 from hypothesis import settings as hypothesis_settings
 
 from tests.shops import START, Event, events_of, logs, rows_of, slow_visits, visits_of
-from willbuy.engine.sessions import Sessions, finish_all
+from willbuy.engine.sessions.open_sessions import Sessions, finish_all
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.events import BUY
 from willbuy.schemas.settings import Settings
-from willbuy.schemas.times import DAY, FOREVER, HOUR
+from willbuy.schemas.times import DAY, HOUR, MAX_TIME
 from willbuy.storage.history import History
-from willbuy.storage.past import Past
+from willbuy.storage.history_reader import Past
 
 DAYS = [Event(str(day), START + day * DAY) for day in range(6)]
 
@@ -25,7 +25,7 @@ def finished(rows, labelled=True):
     return finish_all([events], Sessions(HOUR))
 
 
-def add(home, rows, source="log", until=FOREVER, labelled=True):
+def add(home, rows, source="log", until=MAX_TIME, labelled=True):
     with History(home) as history:
         part = history.add(finished(rows, labelled), source, until)
         history.commit()
@@ -67,7 +67,7 @@ def test_a_stream_s_copies_count_only_without_the_file_that_holds_them_too(home)
         archived = history.archive(finished(DAYS[2:]), "stream", "topic", [])
         history.commit()
     assert archived.visits == 2 and [visit.session for visit in held(home)] == list("012345")
-    alone = Past(home, [archived]).between(START, FOREVER)
+    alone = Past(home, [archived]).between(START, MAX_TIME)
     assert [visit.session for visit in visits_of(alone)] == list("2345")
 
 
@@ -88,7 +88,7 @@ def test_a_worker_can_still_read_what_two_drops_took_from_its_stream(home):
         with History(home) as history:
             history.drop([part.id])
             history.commit()
-    assert not held(home) and len(Past(home, parts).between(START, FOREVER)) == 2
+    assert not held(home) and len(Past(home, parts).between(START, MAX_TIME)) == 2
 
 
 def test_a_user_s_files_in_the_history_s_folder_are_left_alone(home):

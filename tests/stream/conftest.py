@@ -4,11 +4,11 @@ from pathlib import Path
 
 import pytest
 
-from willbuy.offline.generate import generate
-from willbuy.offline.retrain import retrain
+from willbuy.demo.generate import generate
+from willbuy.ingest.files.reader import read_log
+from willbuy.offline.retraining.retrain import retrain
 from willbuy.schemas.settings import Settings
 from willbuy.schemas.times import DAY, format_instant
-from willbuy.storage.logs import read_log
 from willbuy.storage.registry import Registry
 
 collect_ignore = ["sabotage"]

@@ -11,11 +11,11 @@ import msgspec
 
 from tests.commands import until
 from tests.stream.outcomes import assert_counts_equal_batch, assert_equal_to_batch, published
-from willbuy.engine.clock import Clock, Source
 from willbuy.engine.journal import Change
+from willbuy.engine.sessions.watermark import Clock, Source
+from willbuy.ingest.files.reader import read_log
 from willbuy.schemas.times import SECOND
 from willbuy.storage.checkpoints import Checkpoint, Head, Store
-from willbuy.storage.logs import read_log
 from willbuy.storage.registry import Registry
 
 FAULTS = {}

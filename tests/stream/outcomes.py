@@ -8,15 +8,15 @@ import numpy as np
 from aiokafka import TopicPartition
 
 from tests.commands import until
-from willbuy.engine.counts import Counts
-from willbuy.engine.sessions import Sessions, finish_all
-from willbuy.offline.predict import predict
-from willbuy.schemas.times import DAWN
+from willbuy.engine.counts.tables import Counts
+from willbuy.engine.sessions.open_sessions import Sessions, finish_all
+from willbuy.ingest.files.reader import read_log
+from willbuy.offline.evaluation.predict import predict
+from willbuy.schemas.times import MIN_TIME
 from willbuy.storage.checkpoints import Store
-from willbuy.storage.logs import read_log
 from willbuy.storage.registry import Registry
-from willbuy.stream.kafka import admin, consumer, read_until
-from willbuy.stream.topics import partition_counts
+from willbuy.stream.kafka.clients import admin, consumer, read_until
+from willbuy.stream.kafka.topics import partition_counts
 
 
 def published(settings, name="predictions"):
@@ -46,13 +46,13 @@ def await_messages(settings, count, name="predictions", seconds=90):
     return until(enough, seconds)
 
 
-def predicted(settings, data, model=None, since=DAWN):
+def predicted(settings, data, model=None, since=MIN_TIME):
     version, log = Registry(settings).load(model), read_log([data], settings)
     batches = predict(settings, version, log.chunks(), since)
     return {each.id: msgspec.to_builtins(each) for batch in batches for each in batch}
 
 
-def assert_equal_to_batch(settings, data, since=DAWN):
+def assert_equal_to_batch(settings, data, since=MIN_TIME):
     """Wait for every visit's prediction, and compare each with its own model's. Give them all."""
     expected = {"v1": predicted(settings, data, "v1", since)}
     messages = await_messages(settings, len(expected["v1"]))

@@ -9,7 +9,7 @@ import pytest
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.times import DAY, HOUR, format_instant
 from willbuy.stream.audience import read_recent
-from willbuy.stream.topics import Topic, ensure_topics
+from willbuy.stream.kafka.topics import Topic, ensure_topics
 
 NOW = int(time.time() * 1000)
 LONG_AGO = 1_400_000_000_000

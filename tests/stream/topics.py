@@ -5,9 +5,9 @@ import asyncio
 import numpy as np
 from aiokafka import TopicPartition
 
-from willbuy.stream.kafka import admin, consumer, producer, read_until
-from willbuy.stream.sending import batches_of, send_all
-from willbuy.stream.topics import Topic, ensure_topics
+from willbuy.stream.kafka.clients import admin, consumer, producer, read_until
+from willbuy.stream.kafka.sending import batches_of, send_all
+from willbuy.stream.kafka.topics import Topic, ensure_topics
 
 
 async def send(client, topic, keys, values, partitions):

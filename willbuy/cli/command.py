@@ -4,16 +4,18 @@ import functools
 import inspect
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any, get_args, get_type_hints
 
 import typer
 
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.settings import Settings, load_settings
 
+_TYPES = get_type_hints(Settings, include_extras=True)
+
 
 def _flag(name: str) -> inspect.Parameter:
-    kind, meta = get_args(Settings.__annotations__[name])
+    kind, meta = get_args(_TYPES[name])
     choices = get_args(kind)
     default = getattr(Settings(), name)
     shown = f"[default: {'on' if default is True else default}]" if default else ""

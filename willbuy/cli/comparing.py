@@ -47,7 +47,7 @@ def compare(
 
     Example: willbuy compare shop/ --recipe default --recipe paper-gbm
     """
-    from willbuy.offline.compare import compare
+    from willbuy.offline.evaluation.compare import compare
     from willbuy.offline.training.recipes import RECIPES
     from willbuy.offline.training.run import Run
 

@@ -33,7 +33,7 @@ def demo(
 
     Example: willbuy demo --exit
     """
-    from willbuy.cli.tour import tour
+    from willbuy.demo.tour import tour
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with (

@@ -13,7 +13,7 @@ from willbuy.cli.progress import shown_steps
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.messages import Prediction
 from willbuy.schemas.settings import Settings
-from willbuy.schemas.times import DAWN, parse_instant
+from willbuy.schemas.times import MIN_TIME, parse_instant
 
 commands = typer.Typer()
 
@@ -35,12 +35,12 @@ def predict(
 
     Example: willbuy predict yoochoose-test.dat --out submission.dat
     """
-    start = parse_instant(since) if since else DAWN
+    start = parse_instant(since) if since else MIN_TIME
     check_out(out, ".jsonl", ".dat")
 
-    from willbuy.offline.predict import predict, write_predictions
-    from willbuy.storage.logs import read_log
-    from willbuy.storage.logs.finding import find_logs
+    from willbuy.ingest.files.finding import find_logs
+    from willbuy.ingest.files.reader import read_log
+    from willbuy.offline.evaluation.predict import predict, write_predictions
     from willbuy.storage.registry import Registry
 
     if out.exists() and any(map(out.samefile, find_logs(data)[0])):
@@ -76,7 +76,7 @@ def evaluate(
 
     Example: willbuy evaluate predictions.jsonl shop/
     """
-    from willbuy.offline import evaluation
+    from willbuy.offline.evaluation import evaluate as evaluation
 
     figures = evaluation.evaluate(predictions, truth, settings, sessions, _say)
     if json:
@@ -106,7 +106,7 @@ def generate(
     for path in (folder / "clicks.dat", folder / "buys.dat"):
         if path.exists():
             raise WillbuyError(f"{path} exists. Remove it, or choose another folder.")
-    from willbuy.offline import generate
+    from willbuy.demo import generate
 
     generate.generate(folder, sessions, seed, days=days)
     _say(f"Wrote {sessions:,} sessions to {folder / 'clicks.dat'} and {folder / 'buys.dat'}.")

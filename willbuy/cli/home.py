@@ -7,7 +7,7 @@ import typer
 from willbuy.cli.command import with_settings
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.settings import Settings
-from willbuy.schemas.times import DAWN, FOREVER, format_minute, format_period, parse_instant
+from willbuy.schemas.times import MAX_TIME, MIN_TIME, format_minute, format_period, parse_instant
 
 commands = typer.Typer()
 models = typer.Typer(
@@ -60,12 +60,12 @@ def show(
     """
     import msgspec
 
-    from willbuy.offline.training.trial import Notes
+    from willbuy.offline.training.trial import TrainingRecord
     from willbuy.storage.registry import Registry
 
     registry = Registry(settings)
     found = registry.load(version)
-    notes = msgspec.convert(found.manifest.notes, Notes)
+    notes = msgspec.convert(found.manifest.notes, TrainingRecord)
     state = "serves" if found.name == registry.pointer().current else "does not serve"
     typer.echo(f"{found.name} {state}. It was made at {format_minute(found.manifest.created)} UTC.")
     typer.echo(f"Trained on {format_period(found.manifest.trained)}.\n{notes.summary()}")
@@ -135,7 +135,10 @@ def drop(
     """
     if not (parts or since or until):
         raise WillbuyError("Name a part, or a period with --from and --until.")
-    period = parse_instant(since) if since else DAWN, parse_instant(until) if until else FOREVER
+    period = (
+        parse_instant(since) if since else MIN_TIME,
+        parse_instant(until) if until else MAX_TIME,
+    )
 
     from willbuy.storage.history import History
 

@@ -14,7 +14,7 @@ from willbuy.cli.command import check_out, with_settings
 from willbuy.cli.progress import shown_steps
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.settings import Settings
-from willbuy.schemas.times import DAWN, FOREVER, format_instant, parse_instant, wall_clock
+from willbuy.schemas.times import MAX_TIME, MIN_TIME, format_instant, parse_instant, wall_clock
 
 commands = typer.Typer()
 
@@ -31,7 +31,7 @@ def broker(
 
     Example: willbuy broker --port 9092
     """
-    from willbuy.stream.broker import LocalBroker
+    from willbuy.demo.broker import LocalBroker
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), LocalBroker(settings.home_path / "kafka", port) as kafka:
@@ -57,12 +57,12 @@ def replay(
     Example: willbuy replay yoochoose/ --from 2014-09-01 --speed 600
     """
     factor = _parse_speed(speed)
-    start = parse_instant(start_at) if start_at else DAWN
-    stop = parse_instant(until) if until else FOREVER
+    start = parse_instant(start_at) if start_at else MIN_TIME
+    stop = parse_instant(until) if until else MAX_TIME
 
-    from willbuy.storage.logs import read_log
-    from willbuy.stream import replay as sending
-    from willbuy.stream.kafka import reach
+    from willbuy.ingest.files.reader import read_log
+    from willbuy.stream.kafka.clients import reach
+    from willbuy.stream.replay import send as sending
 
     if not _run_unless_stopped(reach(settings)):  # Reading a large log takes a while: check first.
         raise typer.Exit(130)
@@ -104,7 +104,7 @@ def tail(
     if exit_at_end and from_end:
         raise WillbuyError("--exit with --from-end would show nothing. Leave one out.")
 
-    from willbuy.stream.tail import tail as read
+    from willbuy.stream.kafka.tail import tail as read
 
     name = settings.topic(topic)
     batches = read(
@@ -148,7 +148,7 @@ def audience(
 
     import asyncio
 
-    from willbuy.offline.audience import choose, write_audience
+    from willbuy.actions.audience import choose, write_audience
     from willbuy.stream.audience import read_recent
 
     recent = asyncio.run(read_recent(settings, since, wall_clock()))

@@ -46,7 +46,7 @@ class Retraining:
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: sys.exit(0))
 
-        from willbuy.offline.schedule import repeat
+        from willbuy.offline.retraining.schedule import repeat
         from willbuy.offline.training.recipes import recipe_named
 
         recipe_named(self.recipe)
@@ -57,7 +57,7 @@ class Retraining:
             typer.echo("Stopped.")
 
     def _round(self) -> "Result":
-        from willbuy.offline.novelty import TooEarly
+        from willbuy.offline.retraining.round_checks import TooEarly
         from willbuy.storage.rounds import Result
 
         try:
@@ -66,12 +66,12 @@ class Retraining:
             return Result("skipped", str(error))
 
     def _run(self, *, unattended: bool) -> "Result":
-        from willbuy.offline.retrain import retrain
+        from willbuy.offline.retraining.retrain import retrain
         from willbuy.storage.rounds import own_turn
 
         with shown_steps() as (say, progress), own_turn(self.settings, say):
             if not self.data:
-                from willbuy.stream.archive import archive
+                from willbuy.stream.session_log.archive import archive
 
                 part = archive(self.settings, self.until)
                 say(f"Archived {part.visits if part else 0:,} finished visits from the stream.")

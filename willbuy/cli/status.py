@@ -11,7 +11,7 @@ from willbuy.schemas.settings import Settings
 from willbuy.schemas.times import DAY, HOUR, MINUTE, SECOND, format_instant
 
 if TYPE_CHECKING:
-    from willbuy.stream.web.overview import Overview
+    from willbuy.stream.monitoring.overview import Overview
 
 commands = typer.Typer()
 
@@ -33,20 +33,20 @@ def status(
     import msgspec
 
     from willbuy.storage.home import home_id
-    from willbuy.stream.topology import read_charter
-    from willbuy.stream.web.health import examine
+    from willbuy.stream.monitoring.health import examine
+    from willbuy.stream.session_log.manifest import read_manifest
 
-    if not (charter := asyncio.run(read_charter(settings))):
+    if not (manifest := asyncio.run(read_manifest(settings))):
         raise WillbuyError(
             "No worker is running, and none has run on this stream. Start one with "
             "`willbuy worker`, or check --brokers and --topic-prefix."
         )
-    if not settings.home_path.is_dir() or charter.home_id != home_id(settings):
+    if not settings.home_path.is_dir() or manifest.home_id != home_id(settings):
         raise WillbuyError(
             f"This stream's workers have another home than {settings.home_path}. Set WILLBUY_HOME "
             "to the folder that they share."
         )
-    overview = examine(settings, charter.id)
+    overview = examine(settings, manifest.id)
     typer.echo(msgspec.json.encode(overview) if as_json else "\n".join(_lines(overview)))
     raise typer.Exit(1 if overview.problems else 0)
 

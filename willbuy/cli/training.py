@@ -8,7 +8,7 @@ import typer
 from willbuy.cli.command import with_settings
 from willbuy.cli.retraining import Retraining
 from willbuy.schemas.settings import Settings
-from willbuy.schemas.times import FOREVER, parse_duration, parse_instant
+from willbuy.schemas.times import MAX_TIME, parse_duration, parse_instant
 
 commands = typer.Typer()
 
@@ -46,7 +46,7 @@ def retrain(
 
     Example: willbuy retrain --every 6h
     """
-    limit = parse_instant(until) if until else FOREVER
+    limit = parse_instant(until) if until else MAX_TIME
     retraining = Retraining(settings, data or [], recipe, limit, seed, thresholds_only)
     if every is None:
         retraining.once()

@@ -29,7 +29,7 @@ def worker(
 
     import uvloop
 
-    from willbuy.stream.worker import work
+    from willbuy.stream.worker.worker import work
 
     logging.Formatter.converter = time.gmtime
     logging.basicConfig(format="%(asctime)s.%(msecs)03dZ %(message)s", datefmt="%Y-%m-%dT%H:%M:%S")
@@ -65,8 +65,8 @@ def reset(
     """
     import asyncio
 
-    from willbuy.stream import reset as ending
-    from willbuy.stream.archive import archive
+    from willbuy.stream.session_log import reset as ending
+    from willbuy.stream.session_log.archive import archive
 
     asyncio.run(ending.check_no_workers(settings))
     if not discard:

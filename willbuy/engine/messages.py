@@ -5,12 +5,12 @@ from itertools import pairwise, repeat
 import numpy as np
 
 from willbuy.engine.kernel import Array
-from willbuy.engine.model import Scores
-from willbuy.engine.visits import Visits, ranges
+from willbuy.engine.models.model import Scores
+from willbuy.engine.sessions.visits import Visits, ranges
 from willbuy.schemas.events import BUY, CART
 from willbuy.schemas.messages import Item, Prediction, Score
 
-MOST_LISTED = 200
+MAX_LISTED = 200
 """Items in `bought`, and in `carted`. A bot's message must still fit in a Kafka record."""
 
 
@@ -64,14 +64,14 @@ def _facts(
     spans = visits.spans
     rows = ranges(spans["start"], spans["stop"])
     owners = np.repeat(np.arange(len(spans)), spans["stop"] - spans["start"])
-    kinds, has_user = visits.events.rows["kind"][rows], visits.events.rows["has_user"][rows]
+    kinds, has_user = visits.events.rows["kind"][rows], visits.events.rows["user"][rows] != 0
 
     def items(kind: int, found: list[list[str] | None]) -> list[list[str] | None]:
         texts = visits.events[rows[kinds == kind]].texts("item")
         # A dict drops repeats and keeps the order.
         for owner, item in dict.fromkeys(zip(owners[kinds == kind].tolist(), texts, strict=True)):
             if (held := found[owner]) is not None:
-                if len(held) < MOST_LISTED:
+                if len(held) < MAX_LISTED:
                     held.append(item)
             elif kind == CART:
                 found[owner] = [item]

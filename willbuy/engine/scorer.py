@@ -3,14 +3,14 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from willbuy.engine.counts import Counts
-from willbuy.engine.features import describe
+from willbuy.engine.counts.swap_check import LatestVisits
+from willbuy.engine.counts.tables import Counts
+from willbuy.engine.features.compute import compute_features
 from willbuy.engine.kernel import Array
-from willbuy.engine.known import Past, merge
-from willbuy.engine.latest import LatestVisits
-from willbuy.engine.model import Model, Scores
-from willbuy.engine.sessions import Finished, Sessions
-from willbuy.engine.visits import Visits
+from willbuy.engine.models.model import Model, Scores
+from willbuy.engine.sessions.duplicates import Past, merge
+from willbuy.engine.sessions.open_sessions import Finished, Sessions
+from willbuy.engine.sessions.visits import Visits
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +44,9 @@ class Scorer:
                 continue
             visits = merged.visits[chosen]
             ends = visits.spans["last"] + sessions.timeout
-            features = describe(self.counts, visits, ends, merged.counted, merged.counted_at)
+            features = compute_features(
+                self.counts, visits, ends, merged.counted, merged.counted_at
+            )
             yield Scored(visits, model.score(features), merged.in_history[chosen])
         self.time = finished.time
         self.latest.add(finished.visits, sessions.timeout)

@@ -4,86 +4,66 @@ import os
 import re
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import msgspec
-from msgspec import Meta
 
 from willbuy.schemas.errors import WillbuyError
+from willbuy.schemas.input_settings import InputSettings, means
 from willbuy.schemas.times import DAY, SECOND, parse_duration
 
 FILE = Path("willbuy.toml")
 
 
-def _means(description: str, **limits: Any) -> Meta:
-    return Meta(description=description, **limits)
-
-
-class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class Settings(InputSettings, frozen=True, kw_only=True):
     """A flag beats a variable, which beats the file."""
 
-    home: Annotated[str, _means("Models and history, shared by all processes.")] = "~/.willbuy"
-    state: Annotated[str, _means("Workers' RocksDB folders; under the home if empty.")] = ""
-    timeout: Annotated[str, _means("The gap between clicks that ends a visit.")] = "60m"
-    carts: Annotated[bool, _means("Use cart events; they are ignored otherwise.")] = True
+    home: Annotated[str, means("Models and history, shared by all processes.")] = "~/.willbuy"
+    state: Annotated[str, means("Workers' RocksDB folders; under the home if empty.")] = ""
+    log_level: Annotated[
+        Literal["default", "debug", "info", "warning", "error"],
+        means("Show the logs of willbuy and its libraries from this level up."),
+    ] = "default"
+    timeout: Annotated[str, means("The gap between clicks that ends a visit.")] = "60m"
 
-    # Each takes names separated by commas; empty for the usual ones (mapping.py).
-    session_field: Annotated[str, _means("The column or dotted path of the session id.")] = ""
-    time_field: Annotated[str, _means("The column or dotted path of the time.")] = ""
-    item_field: Annotated[str, _means("The column or dotted path of the item id.")] = ""
-    type_field: Annotated[str, _means("The column or dotted path of the event type.")] = ""
-    category_field: Annotated[str, _means("The column or dotted path of the category.")] = ""
-    user_field: Annotated[str, _means("The column or dotted path of the user id.")] = ""
-    price_field: Annotated[str, _means("The column or dotted path of a buy's price.")] = ""
-    quantity_field: Annotated[str, _means("The column or dotted path of a buy's quantity.")] = ""
-    items_field: Annotated[str, _means("The dotted path of an order's array of items.")] = ""
-    click_types: Annotated[str, _means("The event types that are clicks, like view,look.")] = ""
-    cart_types: Annotated[str, _means("The event types that put an item in the cart.")] = ""
-    buy_types: Annotated[str, _means("The event types that are buys.")] = ""
-    date_order: Annotated[Literal["auto", "dmy", "mdy"], _means("How to read 01/02/2024.")] = "auto"
-    encoding: Annotated[str, _means("The encoding of log files, like cp1252 or utf-16.")] = "utf-8"
-
-    brokers: Annotated[str, _means("Kafka's host:port list.")] = "127.0.0.1:9092"
-    topic_prefix: Annotated[str, _means("Each prefix is a stream of its own.")] = ""
-    clicks_topic: Annotated[str, _means("The clicks topic, if not the prefix + clicks.")] = ""
-    buys_topic: Annotated[str, _means("The buys topic, if not the prefix + buys.")] = ""
-    partitions: Annotated[int, _means("Partitions of the topics willbuy creates.", ge=1)] = 4
-    start: Annotated[str, _means("Where a new stream starts: earliest, latest or a time.")] = (
+    brokers: Annotated[str, means("Kafka's host:port list.")] = "127.0.0.1:9092"
+    topic_prefix: Annotated[str, means("Each prefix is a stream of its own.")] = ""
+    clicks_topic: Annotated[str, means("The clicks topic, if not the prefix + clicks.")] = ""
+    buys_topic: Annotated[str, means("The buys topic, if not the prefix + buys.")] = ""
+    partitions: Annotated[int, means("Partitions of the topics willbuy creates.", ge=1)] = 4
+    start: Annotated[str, means("Where a new stream starts: earliest, latest or a time.")] = (
         "earliest"
     )
     security_protocol: Annotated[
-        Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"], _means("How to reach Kafka.")
+        Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"], means("How to reach Kafka.")
     ] = "PLAINTEXT"
     sasl_mechanism: Annotated[
-        Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"], _means("How to log in to Kafka.")
+        Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"], means("How to log in to Kafka.")
     ] = "PLAIN"
-    sasl_username: Annotated[str, _means("The Kafka user.")] = ""
-    sasl_password: Annotated[str, _means("The Kafka user's password.")] = ""
-    ssl_cafile: Annotated[str, _means("The CA to trust (PEM); the system's if empty.")] = ""
-    ssl_certfile: Annotated[str, _means("A client certificate (PEM).")] = ""
-    ssl_keyfile: Annotated[str, _means("The client certificate's key (PEM).")] = ""
+    sasl_username: Annotated[str, means("The Kafka user.")] = ""
+    sasl_password: Annotated[str, means("The Kafka user's password.")] = ""
+    ssl_cafile: Annotated[str, means("The CA to trust (PEM); the system's if empty.")] = ""
+    ssl_certfile: Annotated[str, means("A client certificate (PEM).")] = ""
+    ssl_keyfile: Annotated[str, means("The client certificate's key (PEM).")] = ""
 
-    host: Annotated[str, _means("The worker's HTTP address; all but loopback need a token.")] = (
+    host: Annotated[str, means("The worker's HTTP address; all but loopback need a token.")] = (
         "127.0.0.1"
     )
-    token: Annotated[str, _means("The bearer token of the worker's HTTP port.")] = ""
-    patience: Annotated[str, _means("A worker exits after this long without progress.")] = "2m"
-    live: Annotated[bool, _means("Publish scores of open sessions.")] = True
+    token: Annotated[str, means("The bearer token of the worker's HTTP port.")] = ""
+    patience: Annotated[str, means("A worker exits after this long without progress.")] = "2m"
+    live: Annotated[bool, means("Publish scores of open sessions.")] = True
 
-    window: Annotated[str, _means("How much of the newest history models train on.")] = "365d"
-    late_buys: Annotated[str, _means("How long a stream's visits wait for late buys.")] = "24h"
-    round_limit: Annotated[str, _means("retrain --every ends a round that takes this long.")] = "6h"
-    keep_versions: Annotated[int, _means("How many model versions are kept.", ge=2)] = 10
+    window: Annotated[str, means("How much of the newest history models train on.")] = "365d"
+    late_buys: Annotated[str, means("How long a stream's visits wait for late buys.")] = "24h"
+    round_limit: Annotated[str, means("retrain --every ends a round that takes this long.")] = "6h"
+    keep_versions: Annotated[int, means("How many model versions are kept.", ge=2)] = 10
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if not SECOND <= self.timeout_ms <= DAY:
             raise WillbuyError(f"The timeout is {self.timeout}; it must be from 1s to 24h.")
         for duration in (self.patience, self.window, self.late_buys, self.round_limit):
             parse_duration(duration)
-        try:
-            "text".encode(self.encoding)
-        except (LookupError, ValueError):
-            raise WillbuyError(f"{self.encoding!r} is not an encoding. Try cp1252.") from None
         for name in (self.topic_prefix, self.clicks_topic, self.buys_topic):
             if not re.fullmatch(r"[A-Za-z0-9._-]{0,200}", name):
                 raise WillbuyError(f"{name!r} cannot name a topic. Use letters, digits and . _ -")

@@ -12,8 +12,8 @@ HOUR = 60 * MINUTE
 DAY = 24 * HOUR
 
 # Before and after every event, with room to add a duration inside 64 bits.
-DAWN = -(2**61)
-FOREVER = 2**61
+MIN_TIME = -(2**61)
+MAX_TIME = 2**61
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _UNITS = {"d": DAY, "h": HOUR, "m": MINUTE, "s": SECOND, "ms": 1}

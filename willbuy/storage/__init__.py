@@ -1,1 +1,1 @@
-"""Log files, and all that is kept in the home."""
+"""All that is kept in the home, and a worker's state."""

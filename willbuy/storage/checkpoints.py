@@ -17,8 +17,8 @@ import msgspec
 from filelock import FileLock, Timeout
 from rocksdict import DBCompressionType, Options, Rdict
 
-from willbuy.engine.clock import Clock
 from willbuy.engine.journal import Change
+from willbuy.engine.sessions.watermark import Clock
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.settings import Settings
 from willbuy.storage import home

@@ -11,16 +11,16 @@ import msgspec
 import numpy as np
 from filelock import FileLock, Timeout
 
-from willbuy.engine.events import NO_EVENTS, Events
 from willbuy.engine.kernel import Array
-from willbuy.engine.known import held_by, twins_in
-from willbuy.engine.sessions import Finished
-from willbuy.engine.visits import Visits
+from willbuy.engine.sessions.duplicates import duplicates_in, held_by
+from willbuy.engine.sessions.events import NO_EVENTS, Events
+from willbuy.engine.sessions.open_sessions import Finished
+from willbuy.engine.sessions.visits import Visits
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.settings import Settings
-from willbuy.schemas.times import DAWN, FOREVER, wall_clock
+from willbuy.schemas.times import MAX_TIME, MIN_TIME, wall_clock
 from willbuy.storage import home
-from willbuy.storage.past import Chunk, Part, Past, folder_of, write_frame, write_visits
+from willbuy.storage.history_reader import Chunk, Part, Past, folder_of, write_frame, write_visits
 from willbuy.storage.registry import Registry
 
 log = logging.getLogger(__name__)
@@ -81,7 +81,7 @@ class History:
         self.index.rules.check(self.settings, "The history")
         return Past(self.settings, self.index.parts)
 
-    def add(self, finished: Iterable[Finished], source: str, until: int = FOREVER) -> Part | None:
+    def add(self, finished: Iterable[Finished], source: str, until: int = MAX_TIME) -> Part | None:
         """Add the new labelled visits with a last click before `until`, and the loose buys.
 
         Give the new part, or None if the history holds all of it already.
@@ -97,7 +97,7 @@ class History:
         them, and a worker needs them if it serves a version from before the history had them.
         """
         turn = self.index.cursors.get(stream, Cursor(0, "")).turns + 1
-        part = self._add(finished, source, FOREVER, stream, turn)
+        part = self._add(finished, source, MAX_TIME, stream, turn)
         self.index.cursors[stream] = Cursor(turn, file := f"{uuid.uuid4().hex}.cursor")
         home.write_bytes(self.folder / file, home.framed(cursor))
         return part
@@ -116,7 +116,7 @@ class History:
         chunks = []
         for visits in _regrouped(labelled()):
             is_held = np.zeros(len(visits), bool)
-            for held, ours, theirs in twins_in(past, visits):
+            for held, ours, theirs in duplicates_in(past, visits):
                 is_held[ours] = True
                 buys.append(_buys_not_in(visits[ours].buys(), held[theirs].buys()))
             if stream:
@@ -133,7 +133,7 @@ class History:
         cursor = self.index.cursors.get(stream)
         return home.read_framed(self.folder / cursor.file) if cursor else None
 
-    def drop(self, names: list[str], since: int = DAWN, until: int = FOREVER) -> int:
+    def drop(self, names: list[str], since: int = MIN_TIME, until: int = MAX_TIME) -> int:
         """Take a period out of the parts with these ids or sources, or of all. Count its visits."""
         names = [str(Path(name)) for name in names]  # as sources are spelled: shop/ is shop
         known = {name for part in self.index.parts for name in (part.id, part.source)}
@@ -143,7 +143,9 @@ class History:
         for part in self.index.parts:
             if names and {part.id, part.source}.isdisjoint(names):
                 parts.append(part)
-            elif (since, until) != (DAWN, FOREVER) and (rest := self._without(part, since, until)):
+            elif (since, until) != (MIN_TIME, MAX_TIME) and (
+                rest := self._without(part, since, until)
+            ):
                 parts.append(rest)
         if parts != self.index.parts:
             self.index.drops += 1
@@ -167,7 +169,9 @@ class History:
         kept = buys[(buys.rows["ts"] < since) | (buys.rows["ts"] >= until)]
         if len(kept) == len(buys) and next(past.visits(since, until), None) is None:
             return part
-        visits = (each for span in ((DAWN, since), (until, FOREVER)) for each in past.visits(*span))
+        visits = (
+            each for span in ((MIN_TIME, since), (until, MAX_TIME)) for each in past.visits(*span)
+        )
         earlier = Past(self.settings, self.index.parts[: self.index.parts.index(part)])
         chunks = [
             self._write_chunk(each, int(held_by(earlier, each).sum()))

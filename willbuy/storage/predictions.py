@@ -10,10 +10,10 @@ from typing import Annotated
 import msgspec
 import polars as pl
 
+from willbuy.ingest.records import parse_each
+from willbuy.ingest.times import parse_times
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.messages import Item
-from willbuy.storage.logs.records import parse_each
-from willbuy.storage.logs.times import parse_times
 
 _BASKET = re.compile(r"[^;,{]+;[^;]*")
 _LISTS = ("items", "bought", "carted")

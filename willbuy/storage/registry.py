@@ -9,14 +9,14 @@ from typing import Any
 
 from filelock import FileLock
 
-from willbuy.engine.counts import Counts
-from willbuy.engine.model import Model
-from willbuy.engine.visits import LONGEST
+from willbuy.engine.counts.tables import Counts
+from willbuy.engine.models.model import Model
+from willbuy.engine.sessions.visits import LONGEST
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.settings import Settings
-from willbuy.schemas.times import DAWN, wall_clock
+from willbuy.schemas.times import MIN_TIME, wall_clock
 from willbuy.storage import home
-from willbuy.storage.past import Past
+from willbuy.storage.history_reader import Past
 from willbuy.storage.version import COUNTS, MANIFEST, SUMS, Manifest, Version
 
 
@@ -95,7 +95,7 @@ class Registry:
         clicks that the model saw, and `extras` more files, such as the report.
         """
         # Short of the end, so that a stream that overlaps the newest visits can start from it.
-        counted_until = max(past.until - 3 * LONGEST, DAWN)
+        counted_until = max(past.until - 3 * LONGEST, MIN_TIME)
         counts = Counts()
         for visits in past.visits(until=counted_until):
             counts.add(visits)

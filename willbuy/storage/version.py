@@ -4,16 +4,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from willbuy.engine.counts import Counts
+from willbuy.engine.counts.tables import Counts
 from willbuy.engine.messages import predictions_of
-from willbuy.engine.model import Model
+from willbuy.engine.models.model import Model
 from willbuy.engine.scorer import Scored, Scorer
-from willbuy.engine.sessions import Finished
-from willbuy.engine.visits import LONGEST
+from willbuy.engine.sessions.open_sessions import Finished
+from willbuy.engine.sessions.visits import LONGEST
 from willbuy.schemas.messages import Prediction
-from willbuy.schemas.times import DAWN
+from willbuy.schemas.times import MIN_TIME
 from willbuy.storage import home
-from willbuy.storage.past import Part, Past
+from willbuy.storage.history_reader import Part, Past
 
 MANIFEST, COUNTS, SUMS = "version.json", "counts.bin", "SHA256SUMS"
 
@@ -46,7 +46,7 @@ class Version:
         earliest = first.visits.spans["first"].min(initial=first.time - timeout - LONGEST)
         others = (part for part in past.parts if part not in self.manifest.parts)
         if until + timeout > earliest or any(c.since < until for p in others for c in p.chunks):
-            return Scorer(past, Counts(), DAWN)
+            return Scorer(past, Counts(), MIN_TIME)
         return Scorer(past, self._stored_counts(), until + timeout)
 
     def counts(self, past: Past) -> Counts:

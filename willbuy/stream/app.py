@@ -2,7 +2,7 @@
 
 clicks ─┐                                         ┌─▶ predictions
         ├─▶ agent ─▶ session log ─▶ every worker ─┼─▶ scores
-buys ───┘ (intake.py)               (follower.py) └─▶ RocksDB
+buys ───┘ (intake.py)               (processor.py) └─▶ RocksDB
 """
 
 from collections.abc import AsyncIterable, Awaitable, Callable
@@ -10,9 +10,9 @@ from typing import Any
 
 from aiokafka import TopicPartition
 
-from willbuy.stream.batching import App, Fetched
-from willbuy.stream.intake import Intake
-from willbuy.stream.topology import input_topics
+from willbuy.stream.kafka.faust_adapter import App, Fetched
+from willbuy.stream.session_log.manifest import input_topics
+from willbuy.stream.worker.intake import Intake
 
 
 def wire(

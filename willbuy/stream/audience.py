@@ -7,16 +7,16 @@ from typing import Literal
 import polars as pl
 from aiokafka import ConsumerRecord, TopicPartition
 
-from willbuy.engine.visits import LONGEST
+from willbuy.engine.sessions.visits import LONGEST
+from willbuy.ingest.decoding import Decoder
+from willbuy.ingest.records import parse_each
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.events import BUY, MAX_AHEAD
 from willbuy.schemas.settings import Settings
-from willbuy.schemas.times import DAWN, parse_duration, parse_instant
-from willbuy.storage.logs.records import parse_each
+from willbuy.schemas.times import MIN_TIME, parse_duration, parse_instant
 from willbuy.storage.predictions import parse_verdict, verdict_table
-from willbuy.stream.decoding import Decoder
-from willbuy.stream.kafka import admin, consumer, read_until
-from willbuy.stream.topics import partition_counts
+from willbuy.stream.kafka.clients import admin, consumer, read_until
+from willbuy.stream.kafka.topics import partition_counts
 
 _SEEN = pl.Schema({"session": pl.String(), "user": pl.String(), "bought_at": pl.Int64()})
 
@@ -44,7 +44,7 @@ async def read_recent(settings: Settings, since: str, now: int) -> Recent:
     slack = settings.timeout_ms + MAX_AHEAD
     visits = await _visits(_read(settings, topic, counts, start - slack), start, None)
     if visits.is_empty() and span is not None:
-        past = await _visits(_read(settings, topic, counts, 0), DAWN, span)
+        past = await _visits(_read(settings, topic, counts, 0), MIN_TIME, span)
         if len(past) and (past["sent"] - past["end"] > span).all():
             start, visits = past.select(pl.col("end").max()).item() - span, past
 
@@ -55,7 +55,7 @@ async def read_recent(settings: Settings, since: str, now: int) -> Recent:
         # The clicks tell whose session a buy was in, where the buy does not.
         async for records in _read(settings, topic, counts, start - slack - LONGEST):
             events = decoder.decode([record.value for record in records], name).events
-            rows = events[events.rows["has_user"] | (events.rows["kind"] == BUY)].to_frame()
+            rows = events[(events.rows["user"] != 0) | (events.rows["kind"] == BUY)].to_frame()
             bought_at = pl.when(pl.col("kind") == BUY).then("ts")
             user = pl.col("user").replace("", None)
             seen.append(rows.select("session", user, bought_at=bought_at).unique())
@@ -72,7 +72,7 @@ async def _visits(
         sent = [record.timestamp for at, record in enumerate(records) if at not in failed]
         table = verdict_table(verdicts).with_columns(sent=pl.Series(sent, dtype=pl.Int64))
         if span is not None:
-            start = max(start, (table.select(pl.col("end").max()).item() or DAWN) - span)
+            start = max(start, (table.select(pl.col("end").max()).item() or MIN_TIME) - span)
             tables = [pl.concat(tables).filter(pl.col("end") >= start)]
         tables.append(table.filter(pl.col("end") >= start))
     return pl.concat(tables).unique("id", keep="first", maintain_order=True)

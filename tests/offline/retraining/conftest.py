@@ -2,8 +2,8 @@ import shutil
 
 import pytest
 
-from willbuy.offline.generate import START, generate
-from willbuy.offline.retrain import retrain
+from willbuy.demo.generate import START, generate
+from willbuy.offline.retraining.retrain import retrain
 from willbuy.schemas.settings import Settings
 from willbuy.schemas.times import DAY
 

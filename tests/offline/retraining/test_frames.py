@@ -7,10 +7,10 @@ import polars as pl
 import pytest
 
 import willbuy
-from willbuy.offline.predict import predict
+from willbuy.ingest.files.reader import read_log
+from willbuy.offline.evaluation.predict import predict
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.times import format_instant
-from willbuy.storage.logs import read_log
 from willbuy.storage.registry import Registry
 
 NAMES = ["session", "ts", "item", "category"]

@@ -1,4 +1,4 @@
-from willbuy.offline.generate import START
+from willbuy.demo.generate import START
 from willbuy.schemas.times import DAY, HOUR, format_instant
 from willbuy.storage.history import History
 from willbuy.storage.registry import Registry

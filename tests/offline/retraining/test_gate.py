@@ -3,8 +3,8 @@ from types import SimpleNamespace
 import numpy as np
 from scipy.special import expit
 
-from willbuy.offline.gate import judge, sanity_check
-from willbuy.offline.training.quality import Answers
+from willbuy.offline.retraining.gate import judge, sanity_check
+from willbuy.offline.training.quality import ScoredExamples
 
 FIRST = 1000  # the first held-out visit's last click
 
@@ -17,7 +17,9 @@ def trial(candidate, current=None, visits=4000, seed=0):
     def answers(skill):
         noise = 0.95 * shared + 0.31 * random.normal(size=visits)
         probability = expit(-3.3 + skill * bought + noise)
-        return Answers(probability, probability > 0.06, bought * 0.75, bought, np.ones(visits))
+        return ScoredExamples(
+            probability, probability > 0.06, bought * 0.75, bought, np.ones(visits)
+        )
 
     return SimpleNamespace(
         candidate=answers(candidate),
@@ -50,7 +52,7 @@ def test_under_100_unseen_buyers_sanity_checks_decide():
 
 def test_a_constant_answer_is_no_better_than_chance():
     bought = np.arange(1000) % 10 == 0
-    answers = Answers(np.full(1000, 0.1), bought, bought * 1.0, bought, np.ones(1000))
+    answers = ScoredExamples(np.full(1000, 0.1), bought, bought * 1.0, bought, np.ones(1000))
     assert not sanity_check(answers).passed
 
 

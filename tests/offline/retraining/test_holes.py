@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from willbuy.offline.holes import find_holes
+from willbuy.offline.retraining.holes import find_holes
 from willbuy.schemas.times import DAY, HOUR
 
 USUAL = 0.05

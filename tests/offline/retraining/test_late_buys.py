@@ -2,9 +2,9 @@ import msgspec
 import pytest
 
 from tests.shops import START, Event, events_of
-from willbuy.engine.clock import Clock
-from willbuy.engine.sessions import Sessions, finish_all
-from willbuy.offline.late_buys import settled_until
+from willbuy.engine.sessions.open_sessions import Sessions, finish_all
+from willbuy.engine.sessions.watermark import Clock
+from willbuy.offline.retraining.late_buys import settled_until
 from willbuy.schemas.times import DAY, HOUR
 from willbuy.storage.checkpoints import Checkpoint, Head
 from willbuy.storage.history import History

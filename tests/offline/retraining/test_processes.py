@@ -8,7 +8,7 @@ import sys
 import psutil
 
 from tests.commands import until
-from willbuy.offline.retrain import retrain
+from willbuy.offline.retraining.retrain import retrain
 from willbuy.schemas.times import HOUR, SECOND
 from willbuy.storage.history import History
 from willbuy.storage.registry import Registry

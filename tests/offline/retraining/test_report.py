@@ -3,10 +3,10 @@ from html.parser import HTMLParser
 
 import msgspec
 
-from willbuy.engine.decision import MOST_RANKS, MOST_SIZES, Thresholds
-from willbuy.offline.report import render
-from willbuy.offline.retrain import retrain
-from willbuy.offline.training.trial import Notes
+from willbuy.engine.models.decision import MAX_RANKS, MAX_SIZES, Thresholds
+from willbuy.offline.retraining.report import render
+from willbuy.offline.retraining.retrain import retrain
+from willbuy.offline.training.trial import TrainingRecord
 from willbuy.storage.history import History
 from willbuy.storage.registry import Registry
 
@@ -43,7 +43,7 @@ def test_a_version_s_report_holds_its_figures_and_needs_nothing_else(served, sho
 
 def test_the_paper_s_thresholds_are_a_table(served):
     manifest = Registry(served).manifest("v1")
-    rule = Thresholds([0.123] * MOST_SIZES, [[0.456] * MOST_RANKS] * MOST_SIZES)
-    notes = msgspec.structs.replace(msgspec.convert(manifest.notes, Notes), rule=rule)
+    rule = Thresholds([0.123] * MAX_SIZES, [[0.456] * MAX_RANKS] * MAX_SIZES)
+    notes = msgspec.structs.replace(msgspec.convert(manifest.notes, TrainingRecord), rule=rule)
     text = Page(render(notes, manifest.trained, History(served).past())).text
-    assert text.count("12.3%") >= MOST_SIZES and "45.6%" in text and "15 or more" in text
+    assert text.count("12.3%") >= MAX_SIZES and "45.6%" in text and "15 or more" in text

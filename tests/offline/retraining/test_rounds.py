@@ -6,10 +6,10 @@ import polars as pl
 import pytest
 
 from tests.shops import Event, events_of
-from willbuy.engine.sessions import Sessions, finish_all
-from willbuy.offline.generate import START, generate
-from willbuy.offline.novelty import TooEarly
-from willbuy.offline.retrain import retrain
+from willbuy.demo.generate import START, generate
+from willbuy.engine.sessions.open_sessions import Sessions, finish_all
+from willbuy.offline.retraining.retrain import retrain
+from willbuy.offline.retraining.round_checks import TooEarly
 from willbuy.schemas.times import DAY, format_instant
 from willbuy.storage.history import History
 from willbuy.storage.registry import Registry

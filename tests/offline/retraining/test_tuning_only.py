@@ -1,7 +1,7 @@
 import pytest
 
-from willbuy.offline.generate import START
-from willbuy.offline.retrain import retrain
+from willbuy.demo.generate import START
+from willbuy.offline.retraining.retrain import retrain
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.times import DAY
 from willbuy.storage.history import History

@@ -1,13 +1,13 @@
 import pytest
 
-from willbuy.offline.generate import generate
-from willbuy.offline.retrain import add_logs
+from willbuy.demo.generate import generate
+from willbuy.offline.retraining.retrain import add_logs
 from willbuy.offline.training.building import build_dataset
 from willbuy.offline.training.fitting import train
 from willbuy.offline.training.recipes import DEFAULT
 from willbuy.offline.training.run import Run
 from willbuy.schemas.settings import Settings
-from willbuy.schemas.times import DAWN, FOREVER
+from willbuy.schemas.times import MAX_TIME, MIN_TIME
 from willbuy.storage.history import History
 
 
@@ -15,7 +15,7 @@ from willbuy.storage.history import History
 def past_of(tmp_path_factory):
     def read(data):
         with History(Settings(home=str(tmp_path_factory.mktemp("home")))) as history:
-            add_logs(history, [data], FOREVER, lambda _: None, Run())
+            add_logs(history, [data], MAX_TIME, lambda _: None, Run())
             history.commit()
             return history.past()
 
@@ -30,7 +30,7 @@ def steady_past(past_of, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def dataset(steady_past):
-    return build_dataset(steady_past, DAWN, FOREVER, Run())
+    return build_dataset(steady_past, MIN_TIME, MAX_TIME, Run())
 
 
 @pytest.fixture(scope="session")

@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 
 from tests.shops import START, Event, events_of
-from willbuy.engine.sessions import Sessions, finish_all
+from willbuy.engine.sessions.open_sessions import Sessions, finish_all
 from willbuy.offline.training import sampling
 from willbuy.offline.training.building import build_dataset
 from willbuy.offline.training.run import Run
 from willbuy.schemas.events import BUY, CLICK
 from willbuy.schemas.settings import Settings
-from willbuy.schemas.times import DAWN, FOREVER, HOUR, MINUTE
+from willbuy.schemas.times import HOUR, MAX_TIME, MIN_TIME, MINUTE
 from willbuy.storage.history import History
 
 
@@ -20,7 +20,7 @@ def dataset_of(tmp_path):
         )
         with History(Settings(home=str(tmp_path))) as history:
             history.add(finish_all([events], Sessions(HOUR)), "test")
-            return build_dataset(history.past(), DAWN, FOREVER, Run())
+            return build_dataset(history.past(), MIN_TIME, MAX_TIME, Run())
 
     return build
 
@@ -53,8 +53,8 @@ def test_prefixes_end_before_the_first_buy_and_see_the_counts_of_their_moment(da
 
 
 def test_a_sample_is_bounded_and_stands_for_the_whole(steady_past, dataset, monkeypatch):
-    monkeypatch.setattr(sampling, "MOST_VISITS", (3000, 500))
-    some, whole = build_dataset(steady_past, DAWN, FOREVER, Run()).visits, dataset.visits
+    monkeypatch.setattr(sampling, "MAX_VISITS", (3000, 500))
+    some, whole = build_dataset(steady_past, MIN_TIME, MAX_TIME, Run()).visits, dataset.visits
     assert len(some) == pytest.approx(3500, rel=0.1)
     assert some.weights.sum() == pytest.approx(len(whole), rel=0.1)
     assert some.buy_rate == pytest.approx(whole.buy_rate, rel=0.1)

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import xgboost
 
-from willbuy.engine.columns import FEATURES
-from willbuy.engine.model import Model
-from willbuy.engine.predictors import NODE, Inputs, blend
+from willbuy.engine.features.columns import FEATURES
+from willbuy.engine.models.model import Model
+from willbuy.engine.models.predictors import NODE, Inputs, blend
 from willbuy.offline.training.boosting import export, matrix_of, prior
 from willbuy.offline.training.recipes import DEFAULT
 from willbuy.offline.training.run import Run

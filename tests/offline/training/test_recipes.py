@@ -7,17 +7,17 @@ import msgspec
 import numpy as np
 import pytest
 
-from willbuy.engine.cascade import Stage
-from willbuy.engine.model import Model
+from willbuy.engine.models.cascade import Stage
+from willbuy.engine.models.model import Model
 from willbuy.offline.training.building import build_dataset
 from willbuy.offline.training.fitting import fit, refit, train
-from willbuy.offline.training.quality import Answers, gains, simple_rule
+from willbuy.offline.training.quality import ScoredExamples, gains, simple_rule
 from willbuy.offline.training.recipes import DEFAULT, RECIPES, recipe_named
 from willbuy.offline.training.run import Run
 from willbuy.offline.training.thresholds import _best_alpha
 from willbuy.offline.training.tuning import tune_cascade
 from willbuy.schemas.errors import WillbuyError
-from willbuy.schemas.times import DAWN, FOREVER
+from willbuy.schemas.times import MAX_TIME, MIN_TIME
 
 
 def assert_calibrated(answers):
@@ -42,7 +42,7 @@ def test_every_recipe_learns_and_is_calibrated_also_where_pruning_drops(name, da
     test = dataset.visits[lots == 3]
     files = Model(fit(RECIPES[name], *parts, Run()), model.live).to_files()
     cascade = Model.from_files(files).finished
-    answers = Answers.of(cascade, test)
+    answers = ScoredExamples.of(cascade, test)
     quality = answers.quality()
     # Algorithm 1 has 120 thresholds to set from some 200 buyers here, so its scores are low.
     assert quality.auc > 0.65 and quality.score > 0.05 * quality.max_score
@@ -79,10 +79,12 @@ def test_the_same_seed_gives_the_same_network(halves):
 def test_the_model_beats_the_simple_rule_and_on_prefixes_the_live_model_beats_it(model, halves):
     known, later = halves
     assert (
-        Answers.of(model.finished, later.visits).auc()
+        ScoredExamples.of(model.finished, later.visits).auc()
         > simple_rule(known.visits, later.visits).auc()
     )
-    live, finished = (Answers.of(each, later.prefixes) for each in (model.live, model.finished))
+    live, finished = (
+        ScoredExamples.of(each, later.prefixes) for each in (model.live, model.finished)
+    )
     assert live.quality().log_loss < finished.quality().log_loss
 
 
@@ -118,12 +120,12 @@ def test_a_recipe_that_cannot_run_says_what_to_do(monkeypatch):
 def test_on_a_real_shop_paper_gbm_matches_an_independent_one_and_default_beats_it(
     real_data, past_of
 ):
-    visits = build_dataset(past_of(real_data / "electronics"), DAWN, FOREVER, Run()).visits
+    visits = build_dataset(past_of(real_data / "electronics"), MIN_TIME, MAX_TIME, Run()).visits
     assert (len(visits), visits.buyers) == (42_833, 1624)
     known, test = visits[: len(visits) * 3 // 4], visits[len(visits) * 3 // 4 :]
     parts = known[: len(known) * 3 // 4], known[len(known) * 3 // 4 :]
     paper, ours = (
-        Answers.of(refit(recipe, fit(recipe, *parts, Run()), known, Run()), test).quality()
+        ScoredExamples.of(refit(recipe, fit(recipe, *parts, Run()), known, Run()), test).quality()
         for recipe in (RECIPES["paper-gbm"], DEFAULT)
     )
     assert paper.auc >= 0.800 - 0.015 and paper.score >= 185.6 * 0.93

@@ -3,9 +3,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from willbuy.engine.model import Model
+from willbuy.engine.models.model import Model
 from willbuy.offline.training.fitting import fit, refit
-from willbuy.offline.training.quality import Answers
+from willbuy.offline.training.quality import ScoredExamples
 from willbuy.offline.training.recipes import DEFAULT
 from willbuy.offline.training.regression import regress
 from willbuy.offline.training.run import Run
@@ -31,6 +31,9 @@ def test_the_default_recipe_takes_the_regression_where_items_themselves_matter(d
     trees = fit(replace(DEFAULT, regression=False), train, valid, Run())
     both = refit(DEFAULT, fit(DEFAULT, train, valid, Run()), train, Run())
     both = Model.from_files(Model(both, model.live).to_files()).finished
-    assert Answers.of(both, test).losses().mean() < Answers.of(trees, test).losses().mean()
+    assert (
+        ScoredExamples.of(both, test).losses().mean()
+        < ScoredExamples.of(trees, test).losses().mean()
+    )
     alone = [both.visit(test.features[at : at + 1])[0] for at in range(200)]
     assert alone == both.visit(test.features)[:200].tolist()

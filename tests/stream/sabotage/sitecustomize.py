@@ -8,9 +8,9 @@ import signal
 from aiokafka.errors import KafkaTimeoutError
 
 from willbuy.storage import checkpoints
-from willbuy.stream.intake import Intake
-from willbuy.stream.outbox import Outbox
-from willbuy.stream.replica import Replica
+from willbuy.stream.worker.intake import Intake
+from willbuy.stream.worker.outbox import Outbox
+from willbuy.stream.worker.state import WorkerState
 
 name, _, number = os.environ["WILLBUY_TEST_SABOTAGE"].partition(":")
 
@@ -38,7 +38,7 @@ def die_at(owner, attribute, after=False):
 if name == "checkpoint":  # Between its writes, or its deletes.
     die_at(checkpoints, "_key")
 elif name == "swap":
-    die_at(Replica, "swap")
+    die_at(WorkerState, "swap")
 elif name == "append":
     die_at(Outbox, "append", after=True)
 elif name == "publish":
@@ -57,13 +57,13 @@ elif name == "publish-in-stop":  # The first predictions fail, once the worker h
 elif name == "deaf":
     Intake.take = lambda *_: asyncio.Event().wait()
 elif name == "no-offsets":  # Keep the state without its offsets, as stock Faust does.
-    real_checkpoint = Replica.checkpoint
+    real_checkpoint = WorkerState.checkpoint
 
-    def without_offsets(replica):
-        checkpoint = real_checkpoint(replica)
+    def without_offsets(state):
+        checkpoint = real_checkpoint(state)
         head = checkpoint.head
-        head.offset, head.clock = 0, replica.charter.clock()
+        head.offset, head.clock = 0, state.manifest.clock()
         head.counted = head.clock.time
         return checkpoint
 
-    Replica.checkpoint = without_offsets
+    WorkerState.checkpoint = without_offsets

@@ -1,7 +1,7 @@
 import asyncio
 import time
 
-from willbuy.stream.web.guards import MOST_WAITING, Allowance, Refusal
+from willbuy.stream.web.guards import MAX_WAITING, Allowance, Refusal
 
 
 def test_callers_wait_for_what_they_spend_and_too_many_are_refused():
@@ -17,7 +17,7 @@ def test_callers_wait_for_what_they_spend_and_too_many_are_refused():
         return time.monotonic()
 
     async def flood():
-        return await asyncio.gather(*(call() for _ in range(MOST_WAITING + 5)))
+        return await asyncio.gather(*(call() for _ in range(MAX_WAITING + 5)))
 
     *served, a, b, c, d, e = asyncio.run(flood())
     assert {a, b, c, d, e} == {429} and served == sorted(served)

@@ -10,7 +10,7 @@ import xgboost
 from scipy import sparse
 
 from willbuy.engine.kernel import Array
-from willbuy.engine.predictors import NODE, TREE, Inputs, Trees, logit
+from willbuy.engine.models.predictors import NODE, TREE, Inputs, Trees, logit
 from willbuy.offline.training.examples import Rows
 from willbuy.offline.training.run import Run
 
@@ -20,7 +20,7 @@ _BATCH = 50_000  # visits whose input is built at once
 
 @dataclass(frozen=True, slots=True)
 class Boosting:
-    """XGBoost's parameters, given the rows of the rarer label and their echoes; when to stop."""
+    """When to stop, and XGBoost's parameters for the rarer label's rows and `rows_per_buyer`."""
 
     parameters: Callable[[int, float], dict[str, Any]]
     most_trees: int
@@ -43,7 +43,7 @@ class Boosting:
     ) -> xgboost.Booster:
         rarer = min(np.count_nonzero(train.labels), np.count_nonzero(~train.labels))
         parameters = {"objective": "binary:logistic", "base_score": prior(train), "seed": run.seed}
-        parameters |= {"max_bin": 256} | self.parameters(int(rarer), train.echoes)
+        parameters |= {"max_bin": 256} | self.parameters(int(rarer), train.rows_per_buyer)
         # Threads gain little on few rows, and wait for each other when a worker shares the cores.
         parameters["nthread"] = threads = 0 if len(train.labels) > _MANY_ROWS else 1
         bins, watched = parameters["max_bin"], None

@@ -4,14 +4,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from willbuy.engine.counts import Counts
-from willbuy.engine.features import Features, describe
+from willbuy.engine.counts.tables import Counts
+from willbuy.engine.features.compute import Features, compute_features
 from willbuy.engine.kernel import Array
 from willbuy.offline.training.examples import Dataset, Examples
 from willbuy.offline.training.run import Run
 from willbuy.offline.training.sampling import Sample, sample_prefixes, sample_visits
-from willbuy.schemas.times import DAWN
-from willbuy.storage.past import Past
+from willbuy.schemas.times import MIN_TIME
+from willbuy.storage.history_reader import Past
 
 
 def build_dataset(past: Past, since: int, until: int, run: Run) -> Dataset:
@@ -36,13 +36,15 @@ def as_of(
     order = np.argsort(sample.visits.spans["last"], kind="stable")
     moments = sample.visits.spans["last"][order] + delay
     counts, batches, start = Counts(), [], 0
-    for since, until in past.windows(DAWN, int(moments.max(initial=DAWN)) - past.timeout + 1):
+    for since, until in past.windows(
+        MIN_TIME, int(moments.max(initial=MIN_TIME)) - past.timeout + 1
+    ):
         counted = past.between(since, until)
         if may_count:
             counted = counted[may_count(counted.spans)]
         stop = int(np.searchsorted(moments, until + past.timeout))
         asked, ends = sample.visits[order[start:stop]], counted.spans["last"] + past.timeout
-        batches.append(describe(counts, asked, moments[start:stop], counted, ends))
+        batches.append(compute_features(counts, asked, moments[start:stop], counted, ends))
         start = stop
         run.progress(step, stop / max(len(order), 1))
     features = Features.concat(batches)

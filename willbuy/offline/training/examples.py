@@ -6,10 +6,10 @@ from typing import Self
 
 import numpy as np
 
-from willbuy.engine.events import select
-from willbuy.engine.features import Features
+from willbuy.engine.features.compute import Features
 from willbuy.engine.kernel import Array
-from willbuy.schemas.times import DAWN, FOREVER
+from willbuy.engine.sessions.events import select
+from willbuy.schemas.times import MAX_TIME, MIN_TIME
 
 LABEL = np.dtype(
     [
@@ -30,7 +30,7 @@ class Rows:
     features: Features
     labels: Array
     weights: Array
-    echoes: float = 1.0  # how many of the rows tell of one buyer, as its prefixes do
+    rows_per_buyer: float = 1.0  # how many of the rows tell of one buyer, as its prefixes do
 
     @property
     def has_both_labels(self) -> bool:
@@ -69,7 +69,7 @@ class Examples:
     def buy_rate(self) -> float:
         return float(np.average(self.bought, weights=self.weights))
 
-    def between(self, since: int = DAWN, until: int = FOREVER) -> Self:
+    def between(self, since: int = MIN_TIME, until: int = MAX_TIME) -> Self:
         """Select by last click, without a copy of the features."""
         return self[slice(*np.searchsorted(self.labels["last"], [since, until]))]
 
@@ -102,7 +102,7 @@ class Dataset:
     visits: Examples
     prefixes: Examples
 
-    def between(self, since: int = DAWN, until: int = FOREVER) -> Self:
+    def between(self, since: int = MIN_TIME, until: int = MAX_TIME) -> Self:
         return type(self)(self.visits.between(since, until), self.prefixes.between(since, until))
 
     def without(self, periods: list[tuple[int, int]]) -> Self:

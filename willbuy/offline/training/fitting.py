@@ -5,10 +5,10 @@ from dataclasses import replace as change
 from msgspec.structs import replace
 from sklearn.metrics import log_loss
 
-from willbuy.engine.cascade import Cascade, Gate, Stage
-from willbuy.engine.decision import ExpectedScore, Rule, Thresholds
-from willbuy.engine.model import Model
-from willbuy.engine.predictors import Inputs, Trees
+from willbuy.engine.models.cascade import Cascade, Gate, Stage
+from willbuy.engine.models.decision import ExpectedScore, Rule, Thresholds
+from willbuy.engine.models.model import Model
+from willbuy.engine.models.predictors import Inputs, Trees
 from willbuy.offline.training.boosting import Boosting, constant
 from willbuy.offline.training.examples import Dataset, Examples, Rows
 from willbuy.offline.training.recipes import LIVE, Recipe

@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 from sklearn.metrics import roc_auc_score
 
 from willbuy.engine.kernel import Array
-from willbuy.engine.predictors import Inputs, Network, blend, logit
+from willbuy.engine.models.predictors import Inputs, Network, blend, logit
 from willbuy.offline.training.boosting import prior
 from willbuy.offline.training.examples import Rows
 from willbuy.offline.training.run import Run
@@ -17,7 +17,7 @@ HALF_BATCH = 10_000
 
 
 @dataclass(frozen=True, slots=True)
-class Descent:
+class NetworkLearner:
     """Cross entropy with L2 on balanced minibatches, stopped early on validation AUC."""
 
     hidden: int = 100

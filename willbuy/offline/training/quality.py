@@ -7,11 +7,11 @@ import msgspec
 import numpy as np
 from sklearn import metrics
 
-from willbuy.engine.cascade import Cascade
-from willbuy.engine.challenge import gain
-from willbuy.engine.columns import FEATURES
+from willbuy.engine.features.columns import FEATURES
 from willbuy.engine.kernel import Array
-from willbuy.engine.model import Model
+from willbuy.engine.models.cascade import Cascade
+from willbuy.engine.models.challenge import gain
+from willbuy.engine.models.model import Model
 from willbuy.offline.training.examples import Examples
 
 TOPS = (0.01, 0.05, 0.1)
@@ -33,7 +33,7 @@ class Quality(msgspec.Struct, frozen=True):
 
 
 @dataclass(frozen=True, slots=True)
-class Answers:
+class ScoredExamples:
     """What a model said of each example, beside the truth. Index it to resample."""
 
     probability: Array
@@ -123,7 +123,7 @@ def jaccard_of(examples: Examples, owners: Array, items: Array) -> Array:
     return jaccard
 
 
-def simple_rule(earlier: Examples, examples: Examples) -> Answers:
+def simple_rule(earlier: Examples, examples: Examples) -> ScoredExamples:
     """Predict by the number of clicks and whether there is a cart; guess the most clicked items."""
 
     def guess(some: Examples) -> tuple[Array, Array]:
@@ -141,12 +141,12 @@ def simple_rule(earlier: Examples, examples: Examples) -> Answers:
     )
     groups, jaccard = guess(examples)
     probability = ((won + rate) / (seen + 1))[groups]
-    return Answers(probability, pays[groups], jaccard, examples.bought, examples.weights)
+    return ScoredExamples(probability, pays[groups], jaccard, examples.bought, examples.weights)
 
 
 def by_click_number(cascade: Cascade, prefixes: Examples) -> dict[str, Quality]:
     """Judge scores of open visits after some numbers of clicks, and "all" together."""
-    answers = Answers.of(cascade, prefixes)
+    answers = ScoredExamples.of(cascade, prefixes)
     parts = {str(n): answers[prefixes.labels["length"] == n] for n in CLICK_NUMBERS}
     found = {name: part.quality() for name, part in (parts | {"all": answers}).items()}
     return {name: quality for name, quality in found.items() if quality}

@@ -6,9 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from willbuy.engine.columns import ITEM_FEATURES, PAPER_ITEM, PAPER_VISIT, VISIT_FEATURES, names
+from willbuy.engine.features.columns import (
+    ITEM_FEATURES,
+    PAPER_ITEM,
+    PAPER_VISIT,
+    VISIT_FEATURES,
+    names,
+)
 from willbuy.offline.training.boosting import Boosting
-from willbuy.offline.training.network import Descent
+from willbuy.offline.training.network import NetworkLearner
 from willbuy.schemas.errors import WillbuyError
 
 
@@ -16,7 +22,7 @@ from willbuy.schemas.errors import WillbuyError
 class Recipe:
     """How to train the two stages."""
 
-    learners: tuple[Boosting | Descent, ...]  # their probabilities are averaged
+    learners: tuple[Boosting | NetworkLearner, ...]  # their probabilities are averaged
     visit: tuple[str, ...]  # the visit model's features
     item: tuple[str, ...]  # the item model's, with `context`
     context: tuple[str, ...]
@@ -27,9 +33,9 @@ class Recipe:
     as_in_paper: bool = False
 
 
-def _to_size(rarer: int, echoes: float) -> dict[str, Any]:
+def _to_size(rarer: int, rows_per_buyer: float) -> dict[str, Any]:
     """Let capacity follow the data: small trees for hundreds of buyers, larger for 100,000s."""
-    leaf = max(12, 3 * echoes**2)  # One long visit's prefixes must not fill a leaf.
+    leaf = max(12, 3 * rows_per_buyer**2)  # One long visit's prefixes must not fill a leaf.
     return {
         "max_depth": int(np.interp(np.log10(rarer), [3, 5], [3.5, 6.5])),
         "eta": np.interp(np.log10(rarer), [3, 5], [0.05, 0.12]),
@@ -42,7 +48,7 @@ def _to_size(rarer: int, echoes: float) -> dict[str, Any]:
     }
 
 
-def _of_paper(rarer: int, echoes: float) -> dict[str, Any]:
+def _of_paper(rarer: int, rows_per_buyer: float) -> dict[str, Any]:
     return {
         "max_depth": 10,
         "eta": 0.05,
@@ -52,7 +58,9 @@ def _of_paper(rarer: int, echoes: float) -> dict[str, Any]:
     }
 
 
-def _paper(*learners: Boosting | Descent, indicators: int = 5000, pruned: bool = False) -> Recipe:
+def _paper(
+    *learners: Boosting | NetworkLearner, indicators: int = 5000, pruned: bool = False
+) -> Recipe:
     visit = names(PAPER_VISIT)
     return Recipe(learners, visit, names(PAPER_ITEM), visit, indicators, pruned, as_in_paper=True)
 
@@ -79,11 +87,11 @@ LIVE = Recipe((Boosting(_to_size, most_trees=150, patience=15),), _VISIT, _ITEM,
 
 RECIPES = {
     "default": DEFAULT,
-    "paper-nn-plain": _paper(Descent(), indicators=0),
-    "paper-nn": _paper(Descent()),
+    "paper-nn-plain": _paper(NetworkLearner(), indicators=0),
+    "paper-nn": _paper(NetworkLearner()),
     "paper-gbm": _paper(_GBM),
-    "paper-nn-pruned": _paper(Descent(), pruned=True),
-    "paper": _paper(Descent(), _GBM, pruned=True),
+    "paper-nn-pruned": _paper(NetworkLearner(), pruned=True),
+    "paper": _paper(NetworkLearner(), _GBM, pruned=True),
 }
 
 
@@ -91,7 +99,7 @@ def recipe_named(name: str) -> Recipe:
     """Give a recipe, once it is certain that it can run."""
     if name not in RECIPES:
         raise WillbuyError(f"There is no recipe {name!r}. Choose from {', '.join(RECIPES)}.")
-    has_network = any(isinstance(each, Descent) for each in RECIPES[name].learners)
+    has_network = any(isinstance(each, NetworkLearner) for each in RECIPES[name].learners)
     if has_network and not importlib.util.find_spec("torch"):
         raise WillbuyError(
             f"The recipe {name} trains a network, which needs torch. Install willbuy with its "

@@ -7,23 +7,23 @@ from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
-from willbuy.engine.predictors import Inputs, Linear
+from willbuy.engine.models.predictors import Inputs, Linear
 from willbuy.offline.training.examples import Examples
 
 SHARE = 0.3
 """Its part in the blend with the trees."""
 
-_MOST_VISITS, _MOST_ITEMS = 150_000, 5000
+_MAX_VISITS, _MAX_ITEMS = 150_000, 5000
 _INVERSE_L2 = 0.004
 _ITEM_SCALE = 5  # against features of deviation 1, so that L2 holds an item's weight back less
 
 
 def regress(names: tuple[str, ...], examples: Examples) -> Linear | None:
     """Learn from the latest visits, if they hold both buyers and others."""
-    examples = examples[-_MOST_VISITS:]
+    examples = examples[-_MAX_VISITS:]
     if not (rows := examples.by_visit()).has_both_labels:
         return None
-    inputs = Inputs(names, (), examples.most_clicked(_MOST_ITEMS))
+    inputs = Inputs(names, (), examples.most_clicked(_MAX_ITEMS))
     logs = inputs.logarithms(rows.features).astype(np.float64)
     mean, scale = logs.mean(axis=0), logs.std(axis=0).clip(0.01)
     parts = sparse.csr_array((logs - mean) / scale), inputs.indicators(rows.features) * _ITEM_SCALE

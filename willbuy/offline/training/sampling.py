@@ -5,17 +5,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from willbuy.engine.events import select
 from willbuy.engine.kernel import Array
-from willbuy.engine.labels import bought
-from willbuy.engine.visits import NO_VISITS, Visits, ranges
+from willbuy.engine.sessions.events import select
+from willbuy.engine.sessions.labels import bought
+from willbuy.engine.sessions.visits import NO_VISITS, Visits, ranges
 from willbuy.offline.training.examples import LABEL
 from willbuy.offline.training.run import Run
-from willbuy.schemas.times import FOREVER
-from willbuy.storage.past import Past
+from willbuy.schemas.times import MAX_TIME
+from willbuy.storage.history_reader import Past
 
-MOST_VISITS = (1_000_000, 400_000)
-MOST_PREFIXES = (600_000, 300_000)
+MAX_VISITS = (1_000_000, 400_000)
+MAX_PREFIXES = (600_000, 300_000)
 """How many non-buyers and buyers are kept. Beyond that a weighted sample stands for them."""
 
 _EVERY_PREFIX_UP_TO = 20  # Later ones are thinned: a visit's prefixes cost its length squared.
@@ -46,7 +46,7 @@ def sample_visits(past: Past, since: int, until: int, run: Run) -> Sample:
 
     purchases = bought(tallied(), [past.loose_buys()])
     baskets = np.bincount(purchases["visit"], minlength=total)[:total]
-    chances = _chances(baskets > 0, MOST_VISITS)
+    chances = _chances(baskets > 0, MAX_VISITS)
     kept = np.random.default_rng([run.seed, 0]).random(len(chances)) < chances
     batches, at = [NO_VISITS], 0
     for visits in past.visits(since, until):
@@ -67,14 +67,14 @@ def sample_prefixes(whole: Sample, run: Run) -> Sample:
     sizes = np.minimum(whole.labels["length"], _LONGEST_PREFIX)
     ends = ranges(spans["start"], spans["start"] + sizes)
     owners = np.arange(len(spans)).repeat(sizes)
-    first_buy, has_buys = np.full(len(spans), FOREVER), spans["stop"] > spans["split"]
+    first_buy, has_buys = np.full(len(spans), MAX_TIME), spans["stop"] > spans["split"]
     first_buy[has_buys] = times[spans["split"][has_buys]]
     is_open = times[ends] < first_buy[owners]
     ends, owners = ends[is_open], owners[is_open]
 
     lengths, buys = ends + 1 - spans["start"][owners], whole.labels["basket"][owners] > 0
     enough = max(_PREFIXES_PER_BUYING_ONE * int(buys.sum()), 50_000)
-    chances = _chances(buys, (min(enough, MOST_PREFIXES[0]), MOST_PREFIXES[1]))
+    chances = _chances(buys, (min(enough, MAX_PREFIXES[0]), MAX_PREFIXES[1]))
     chances *= np.minimum(_EVERY_PREFIX_UP_TO / lengths, 1)
     kept = np.random.default_rng([run.seed, 1]).random(len(ends)) < chances
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from willbuy.engine.decision import MOST_RANKS, MOST_SIZES, Thresholds, likeliest_first
 from willbuy.engine.kernel import Array
+from willbuy.engine.models.decision import MAX_RANKS, MAX_SIZES, Thresholds, likeliest_first
 from willbuy.offline.training.examples import Examples
 from willbuy.offline.training.quality import gains
 
@@ -18,11 +18,11 @@ def choose_thresholds(
     order = likeliest_first(bounds, output)
     ranked, is_hit = output[order], valid.item_bought[order]
     alphas, betas = [], []
-    alpha, beta = 1.0, [1.0] * MOST_RANKS
-    for size in range(1, MOST_SIZES + 1):
-        own = np.flatnonzero(np.minimum(sizes, MOST_SIZES) == size)
+    alpha, beta = 1.0, [1.0] * MAX_RANKS
+    for size in range(1, MAX_SIZES + 1):
+        own = np.flatnonzero(np.minimum(sizes, MAX_SIZES) == size)
         if len(own):  # A size that was never seen borrows from the one below.
-            places = bounds[own] + np.arange(min(size, MOST_RANKS))[:, None]
+            places = bounds[own] + np.arange(min(size, MAX_RANKS))[:, None]
             labels = valid.labels[own]
             alpha, beta = _best_alpha(
                 probability[own], ranked[places], is_hit[places], labels, rate
@@ -36,14 +36,14 @@ def _best_alpha(
     probability: Array, ranked: Array, is_hit: Array, labels: Array, rate: float
 ) -> tuple[float, list[float]]:
     """`ranked` and `is_hit` have a row for each rank. Of equal scores, the highest alpha wins."""
-    best = 0.0, 1.0, [1.0] * MOST_RANKS
+    best = 0.0, 1.0, [1.0] * MAX_RANKS
     orders = np.argsort(-ranked, axis=1, kind="stable")
     baskets, weights = labels["basket"].copy(), labels["weight"].astype(np.float64)
     quantiles = np.quantile(probability, np.arange(1, _CANDIDATES) / _CANDIDATES)
     for alpha in np.unique([0.0, *quantiles])[::-1].tolist():
         passes = probability > alpha
         chosen, hits = np.zeros((2, len(probability)), np.int64)
-        score, beta = 0.0, [1.0] * MOST_RANKS
+        score, beta = 0.0, [1.0] * MAX_RANKS
         for rank, order in enumerate(orders):
             at = order[passes[order]]
             before = _gains(chosen[at], baskets[at], hits[at], rate)

@@ -5,30 +5,30 @@ from typing import Self
 
 import msgspec
 
-from willbuy.engine.decision import Rule
-from willbuy.engine.model import Model
+from willbuy.engine.models.decision import Rule
+from willbuy.engine.models.model import Model
 from willbuy.offline.training.examples import Dataset
-from willbuy.offline.training.quality import Answers, Quality, by_click_number, simple_rule
+from willbuy.offline.training.quality import Quality, ScoredExamples, by_click_number, simple_rule
 from willbuy.storage.version import Version
 
 
 @dataclass(frozen=True, slots=True)
-class Trial:
-    """Answers on `held_out`, of which no model here has seen anything."""
+class HoldoutComparison:
+    """ScoredExamples on `held_out`, of which no model here has seen anything."""
 
     model: Model
     held_out: Dataset
-    candidate: Answers
-    simple_rule: Answers
-    current: Answers | None  # None if there is no current model, or it was trained on these
+    candidate: ScoredExamples
+    simple_rule: ScoredExamples
+    current: ScoredExamples | None  # None if there is no current model, or it was trained on these
 
     @classmethod
     def of(cls, model: Model, earlier: Dataset, held_out: Dataset, current: Version | None) -> Self:
         visits, answers = held_out.visits, None
         if current and current.manifest.trained[1] <= visits.labels["last"][0]:
-            answers = Answers.of(current.model.finished, visits)
+            answers = ScoredExamples.of(current.model.finished, visits)
         rule = simple_rule(earlier.visits, visits)
-        return cls(model, held_out, Answers.of(model.finished, visits), rule, answers)
+        return cls(model, held_out, ScoredExamples.of(model.finished, visits), rule, answers)
 
 
 class Verdict(msgspec.Struct, frozen=True):
@@ -46,7 +46,7 @@ class HeldOut(msgspec.Struct, frozen=True):
     live: dict[str, Quality]  # by click number
 
     @classmethod
-    def of(cls, trial: Trial) -> Self:
+    def of(cls, trial: HoldoutComparison) -> Self:
         lasts = trial.held_out.visits.labels["last"]
         return cls(
             (int(lasts[0]), int(lasts[-1]) + 1),
@@ -57,8 +57,8 @@ class HeldOut(msgspec.Struct, frozen=True):
         )
 
 
-class Notes(msgspec.Struct, frozen=True):
-    """What a version's manifest says of its training: `msgspec.convert(manifest.notes, Notes)`."""
+class TrainingRecord(msgspec.Struct, frozen=True):
+    """What a version's manifest says of its training, in its `notes`."""
 
     recipe: str
     thresholds_only: bool

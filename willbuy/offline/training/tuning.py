@@ -3,8 +3,9 @@
 import numpy as np
 from msgspec.structs import replace
 
-from willbuy.engine.cascade import Cascade, Gate, Stage
-from willbuy.engine.decision import (
+from willbuy.engine.kernel import Array
+from willbuy.engine.models.cascade import Cascade, Gate, Stage
+from willbuy.engine.models.decision import (
     ExpectedScore,
     Thresholds,
     best_baskets,
@@ -12,9 +13,8 @@ from willbuy.engine.decision import (
     ratio_logits,
     top,
 )
-from willbuy.engine.kernel import Array
-from willbuy.engine.model import Model
-from willbuy.engine.predictors import logit, sigmoid
+from willbuy.engine.models.model import Model
+from willbuy.engine.models.predictors import logit, sigmoid
 from willbuy.offline.training.examples import Dataset, Examples, Rows
 from willbuy.offline.training.quality import jaccard_of
 from willbuy.offline.training.thresholds import choose_thresholds

@@ -14,7 +14,7 @@ from aiohttp import web
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.settings import Settings
 
-MOST_WAITING = 128
+MAX_WAITING = 128
 _BURST_SECONDS = 0.04  # of unused share that is saved up. Spent at once, it holds up the stream.
 _Result = TypeVar("_Result")
 
@@ -88,9 +88,9 @@ class Allowance:
 
     @asynccontextmanager
     async def turn(self) -> AsyncIterator[None]:
-        if self._waiting >= MOST_WAITING:
+        if self._waiting >= MAX_WAITING:
             await asyncio.sleep(1)  # A quick refusal would only bring the next request sooner.
-            raise Refusal(429, "busy", f"{MOST_WAITING} requests are waiting. Add a worker.")
+            raise Refusal(429, "busy", f"{MAX_WAITING} requests are waiting. Add a worker.")
         self._waiting += 1
         try:
             async with self._lock:

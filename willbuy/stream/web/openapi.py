@@ -6,10 +6,10 @@ from typing import Annotated, Any
 import msgspec
 
 from willbuy.schemas.messages import Explained
-from willbuy.stream.web.overview import Overview
-from willbuy.stream.web.scoring import MOST_CLICKS
+from willbuy.stream.monitoring.overview import Overview
+from willbuy.stream.web.scoring import MAX_CLICKS
 
-MOST_BYTES = 2**18
+MAX_BYTES = 2**18
 
 
 class Problem(msgspec.Struct):
@@ -33,7 +33,7 @@ class PostedClick(msgspec.Struct, kw_only=True):
 class Clicks(msgspec.Struct):
     """The clicks of one session. Without times they are a minute apart, and the last is now."""
 
-    clicks: Annotated[list[PostedClick], msgspec.Meta(min_length=1, max_length=MOST_CLICKS)]
+    clicks: Annotated[list[PostedClick], msgspec.Meta(min_length=1, max_length=MAX_CLICKS)]
 
 
 def description() -> dict[str, Any]:

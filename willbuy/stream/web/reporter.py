@@ -14,16 +14,16 @@ import msgspec
 import numpy as np
 
 from willbuy.engine.kernel import Array
-from willbuy.engine.quality import Quality
-from willbuy.engine.visits import Visits
-from willbuy.schemas.times import DAWN, SECOND, wall_clock
-from willbuy.storage.summaries import Lead, Partition, Second, Summaries, Summary
-from willbuy.stream.replica import Replica
-from willbuy.stream.web.overview import HEARTBEAT, RECENT, SHOWN
+from willbuy.engine.sessions.visits import Visits
+from willbuy.schemas.times import MIN_TIME, SECOND, wall_clock
+from willbuy.stream.monitoring.live_quality import Quality
+from willbuy.stream.monitoring.overview import HEARTBEAT, RECENT, SHOWN
+from willbuy.stream.monitoring.summaries import Lead, Partition, Second, Summaries, Summary
 from willbuy.stream.web.scoring import explain
+from willbuy.stream.worker.state import WorkerState
 
 if TYPE_CHECKING:
-    from willbuy.stream.worker import Worker
+    from willbuy.stream.worker.worker import Worker
 
 log = logging.getLogger(__name__)
 
@@ -35,12 +35,12 @@ class Reporter:
     def __init__(self, worker: "Worker", url: str, port: int) -> None:
         self._worker, self._url, self._name = worker, url, f"{socket.gethostname()}:{port}"
         self._id = uuid.uuid4().hex
-        self.summaries = Summaries(worker.settings, worker.charter.id)
+        self.summaries = Summaries(worker.settings, worker.manifest.id)
         self._seconds: deque[Second] = deque()
         self._counted = (0, 0)
         self._unready_seconds = 0
-        self._marks: list[object] = [None] * len(worker.charter.sources)
-        self._stuck_seconds = [0] * len(worker.charter.sources)
+        self._marks: list[object] = [None] * len(worker.manifest.sources)
+        self._stuck_seconds = [0] * len(worker.manifest.sources)
         self._watched: Array = np.empty(0, np.int64)
         self._open_sessions, self._open_watched = 0, b""
         self._likeliest: list[Lead] = []
@@ -51,16 +51,16 @@ class Reporter:
 
     async def look(self) -> None:
         """Find the likeliest buyers. It waits for the stream, so `beat` runs apart from it."""
-        follower, activity = self._worker.follower, self._worker.activity
+        processor, activity = self._worker.processor, self._worker.activity
         # Once more after the last block: the visits that it ends are taken out a moment later.
-        self._offsets.append(follower.offset)
-        if len(self._offsets) < 3 or self._offsets[0] != follower.offset:
-            await follower.ask(self._count_open)
+        self._offsets.append(processor.offset)
+        if len(self._offsets) < 3 or self._offsets[0] != processor.offset:
+            await processor.ask(self._count_open)
         version = self._worker.version
         state = (self._open_watched, activity.events, version and version.name)
         if state != self._seen:
             self._seen, sessions = state, np.union1d(self._watched, activity.take_leads())
-            await follower.ask(lambda replica: self._rank(replica, sessions))
+            await processor.ask(lambda state: self._rank(state, sessions))
 
     async def beat(self) -> None:
         self._count_second()
@@ -77,13 +77,13 @@ class Reporter:
 
     def summary(self) -> Summary:
         worker = self._worker
-        activity, version, clock = worker.activity, worker.version, worker.follower.clock
+        activity, version, clock = worker.activity, worker.version, worker.processor.clock
         partitions, buying = self._partitions(), activity.buying
         times = [source.time for source in clock.sources]
         return Summary(
             name=self._name,
             url=self._url,
-            unready_seconds=None if worker.follower.is_ready else self._unready_seconds,
+            unready_seconds=None if worker.processor.is_ready else self._unready_seconds,
             # An idle worker's flickers between 0 and 1, which is no news.
             stalled_seconds=worker.stalled_seconds if worker.stalled_seconds > 1 else 0,
             model=version.name if version else None,
@@ -95,10 +95,10 @@ class Reporter:
             rejects=dict(activity.rejects),
             seconds=list(self._seconds),
             partitions=partitions,
-            time=clock.time if clock.time > DAWN else None,
+            time=clock.time if clock.time > MIN_TIME else None,
             holds_time=partitions[times.index(min(times))].name,
             open_sessions=self._open_sessions,
-            last_buy=buying.last if buying.last > DAWN else None,
+            last_buy=buying.last if buying.last > MIN_TIME else None,
             last_prediction=activity.last_prediction,
             clicks_since_buy=buying.clicks_since,
             missed_buyers=buying.missed_buyers,
@@ -107,45 +107,49 @@ class Reporter:
             left=heapq.nlargest(SHOWN, activity.left, key=attrgetter("probability")),
         )
 
-    def _count_open(self, replica: Replica) -> None:
-        sessions = replica.timeline.sessions
+    def _count_open(self, state: WorkerState) -> None:
+        sessions = state.timeline.sessions
         self._open_sessions = len(sessions)
         self._open_watched = sessions.held(self._watched).tobytes()
 
-    def _rank(self, replica: Replica, sessions: Array) -> None:
+    def _rank(self, state: WorkerState, sessions: Array) -> None:
         likeliest = []
-        if (version := replica.serving.version) and len(sessions):
-            visits = replica.open_visits(sessions)
+        if (version := state.serving.version) and len(sessions):
+            visits = state.open_visits(sessions)
             visits = visits[visits.spans["stop"] == visits.spans["split"]]  # with no buy yet
             if len(visits):
-                probability = version.model.score_open(replica.describe(visits)).probability
+                probability = version.model.score_open(state.describe(visits)).probability
                 visits = visits[np.argsort(-probability)[:_RUNNERS_UP]]
-                likeliest = _leads(replica, visits[:SHOWN])
+                likeliest = _leads(state, visits[:SHOWN])
             sessions = visits.spans["session"]
         self._likeliest, self._watched = likeliest, sessions[:_RUNNERS_UP].copy()
 
     def _partitions(self) -> list[Partition]:
         worker = self._worker
-        follower, ends, buys = worker.follower, worker.activity.ends, worker.settings.topic("buys")
+        processor, ends, buys = (
+            worker.processor,
+            worker.activity.ends,
+            worker.settings.topic("buys"),
+        )
         return [
             Partition(
                 name=f"{partition.topic}/{partition.partition}",
                 is_buys=partition.topic == buys != worker.settings.topic("clicks"),
-                owned=follower.is_ready and partition in follower.partitions,
+                owned=processor.is_ready and partition in processor.partitions,
                 lag=max(ends.get(partition, 0) - source.offset, 0),
                 replaying=source.replaying,
                 stuck_seconds=stuck,
             )
             for partition, source, stuck in zip(
-                worker.charter.sources, follower.clock.sources, self._stuck_seconds, strict=True
+                worker.manifest.sources, processor.clock.sources, self._stuck_seconds, strict=True
             )
         ]
 
     def _count_second(self) -> None:
-        activity, follower = self._worker.activity, self._worker.follower
-        self._unready_seconds = 0 if follower.is_ready else self._unready_seconds + 1
+        activity, processor = self._worker.activity, self._worker.processor
+        self._unready_seconds = 0 if processor.is_ready else self._unready_seconds + 1
         partitions = self._partitions()
-        for at, source in enumerate(follower.clock.sources):
+        for at, source in enumerate(processor.clock.sources):
             waits = self._marks[at] == source.offset and (partitions[at].lag or source.replaying)
             self._stuck_seconds[at] = self._stuck_seconds[at] + 1 if waits else 0
             self._marks[at] = source.offset
@@ -176,13 +180,13 @@ def _timeless(summary: Summary) -> Summary:
     return msgspec.structs.replace(summary, time=None, holds_time="")
 
 
-def _leads(replica: Replica, visits: Visits) -> list[Lead]:
+def _leads(state: WorkerState, visits: Visits) -> list[Lead]:
     return [
         Lead(
             **msgspec.structs.asdict(score),
             clicked=visits.events[max(start, stop - _CLICKS_SHOWN) : stop].texts("item"),
         )
         for score, (start, stop) in zip(
-            explain(replica, visits), visits.spans[["start", "split"]].tolist(), strict=True
+            explain(state, visits), visits.spans[["start", "split"]].tolist(), strict=True
         )
     ]

@@ -1,37 +1,37 @@
-"""Scores with reasons, on request. All of it runs on the thread that owns the replica."""
+"""Scores with reasons, on request. All of it runs on the thread that owns the state."""
 
 from typing import Annotated
 
 import msgspec
 import numpy as np
 
-from willbuy.engine.events import Events
 from willbuy.engine.kernel import Array
 from willbuy.engine.messages import scores_of
-from willbuy.engine.visits import Visits, cut
+from willbuy.engine.sessions.events import Events, keys_of
+from willbuy.engine.sessions.visits import Visits, cut
+from willbuy.ingest.decoding import Decoder
+from willbuy.ingest.mapping import Mapping
+from willbuy.ingest.records import find_fields
 from willbuy.schemas.events import MAX_ID_BYTES
-from willbuy.schemas.mapping import Mapping
 from willbuy.schemas.messages import Explained
 from willbuy.schemas.settings import Settings
 from willbuy.schemas.times import MINUTE, wall_clock
-from willbuy.storage.logs.records import find_fields
 from willbuy.storage.version import Version
-from willbuy.stream.decoding import Decoder
-from willbuy.stream.replica import LIVE_EVENTS, Replica
 from willbuy.stream.web.guards import Refusal
+from willbuy.stream.worker.state import LIVE_EVENTS, WorkerState
 
-MOST_CLICKS = 1000
+MAX_CLICKS = 1000
 ANONYMOUS = "anonymous"
 
 
 class _Body(msgspec.Struct):
     clicks: Annotated[
-        list[dict[str, msgspec.Raw]], msgspec.Meta(min_length=1, max_length=MOST_CLICKS)
+        list[dict[str, msgspec.Raw]], msgspec.Meta(min_length=1, max_length=MAX_CLICKS)
     ]
 
 
-def explain(replica: Replica, visits: Visits) -> list[Explained]:
-    version, features = _version(replica), replica.describe(visits)
+def explain(state: WorkerState, visits: Visits) -> list[Explained]:
+    version, features = _version(state), state.describe(visits)
     scores = scores_of(visits, version.model.score_open(features), version.name)
     return [
         Explained(*msgspec.structs.astuple(score), reasons=reasons)
@@ -39,16 +39,16 @@ def explain(replica: Replica, visits: Visits) -> list[Explained]:
     ]
 
 
-def open_session(replica: Replica, session: str) -> Explained:
-    _version(replica)
-    if not len(visits := replica.open_visits(_key(session))):
+def open_session(state: WorkerState, session: str) -> Explained:
+    _version(state)
+    if not len(visits := state.open_visits(_key(session))):
         raise Refusal(
             404,
             "not_open",
             "The session has no open visit: it has ended, its first click has not arrived, or it "
             f"has over {LIVE_EVENTS:,} events.",
         )
-    return explain(replica, visits)[0]
+    return explain(state, visits)[0]
 
 
 class PostedClicks:
@@ -58,13 +58,13 @@ class PostedClicks:
         self._decoder, self._mapping = Decoder(settings), Mapping.of(settings)
         self._timeout = settings.timeout_ms
 
-    def score(self, replica: Replica, body: bytes) -> Explained:
+    def score(self, state: WorkerState, body: bytes) -> Explained:
         events = self._events(body)
         if len(np.unique(events.rows["session"])) > 1:
             raise Refusal(422, "many_sessions", "The clicks must all be of one session.")
         if not len(visits := cut(events, self._timeout).visits):
             raise Refusal(422, "no_clicks", "None of the events has the type of a click or cart.")
-        return explain(replica, visits[-1:])[0]
+        return explain(state, visits[-1:])[0]
 
     def _events(self, body: bytes) -> Events:
         try:
@@ -91,8 +91,8 @@ class PostedClicks:
         ]
 
 
-def _version(replica: Replica) -> Version:
-    if not (version := replica.serving.version):
+def _version(state: WorkerState) -> Version:
+    if not (version := state.serving.version):
         raise Refusal(503, "no_model", "There is no model yet. Run `willbuy retrain`.")
     return version
 
@@ -101,4 +101,4 @@ def _key(session: str) -> Array:
     text = session.encode(errors="surrogateescape")
     if b"\0" in text or len(text) > MAX_ID_BYTES:
         raise Refusal(400, "session", f"An id has at most {MAX_ID_BYTES} bytes, and no NUL.")
-    return Events.of(text + b"\0\0\0\0", 1).rows["session"].copy()
+    return keys_of([session])

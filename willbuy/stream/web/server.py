@@ -17,23 +17,23 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.messages import Explained
 from willbuy.storage.rounds import last_round
-from willbuy.stream.replica import Replica
+from willbuy.stream.monitoring.health import examine
+from willbuy.stream.monitoring.metrics import Metrics
 from willbuy.stream.web.guards import Allowance, Refusal, check_caller
-from willbuy.stream.web.health import examine
-from willbuy.stream.web.metrics import Metrics
-from willbuy.stream.web.openapi import MOST_BYTES, Problem, description
+from willbuy.stream.web.openapi import MAX_BYTES, Problem, description
 from willbuy.stream.web.reporter import Reporter
 from willbuy.stream.web.scoring import PostedClicks, open_session
+from willbuy.stream.worker.state import WorkerState
 
 if TYPE_CHECKING:
-    from willbuy.stream.worker import Worker
+    from willbuy.stream.worker.worker import Worker
 
 log = logging.getLogger(__name__)
 
 _WAIT_SECONDS = 5
 _DEADLINE = web.RequestKey("deadline", float)
 _REQUEST_SECONDS = 0.0003  # about what aiohttp spends on a request
-_MOST_CONNECTIONS = 512  # Kafka and RocksDB need file descriptors too.
+_MAX_CONNECTIONS = 512  # Kafka and RocksDB need file descriptors too.
 _PAGES = {
     "/": ("index.html", "text/html"),
     "/dashboard.css": ("dashboard.css", "text/css"),
@@ -69,7 +69,7 @@ class Server:
 
     @asynccontextmanager
     async def listening(self) -> AsyncIterator[None]:
-        app = web.Application(middlewares=[self._guard], client_max_size=MOST_BYTES)
+        app = web.Application(middlewares=[self._guard], client_max_size=MAX_BYTES)
         app.router.add_get(r"/sessions/{id:[\s\S]+}", self._session)
         app.router.add_post("/score", self._score)
         app.router.add_get("/healthz", self._health)
@@ -87,7 +87,7 @@ class Server:
 
         def connect() -> asyncio.BaseProtocol:
             assert runner.server
-            is_full = len(runner.server.connections) >= _MOST_CONNECTIONS
+            is_full = len(runner.server.connections) >= _MAX_CONNECTIONS
             return _HangUp() if is_full else runner.server()
 
         server = await asyncio.get_running_loop().create_server(connect, sock=self._listener)
@@ -138,18 +138,18 @@ class Server:
 
     async def _session(self, request: web.Request) -> web.Response:
         return await self._explain(
-            request, lambda replica: open_session(replica, request.match_info["id"])
+            request, lambda state: open_session(state, request.match_info["id"])
         )
 
     async def _score(self, request: web.Request) -> web.Response:
         body = await request.read()
-        return await self._explain(request, lambda replica: self._posted.score(replica, body))
+        return await self._explain(request, lambda state: self._posted.score(state, body))
 
     async def _explain(
-        self, request: web.Request, work: Callable[[Replica], Explained]
+        self, request: web.Request, work: Callable[[WorkerState], Explained]
     ) -> web.Response:
         self._started()
-        asked = self._worker.follower.ask(lambda replica: self._scoring.charged(work, replica))
+        asked = self._worker.processor.ask(lambda state: self._scoring.charged(work, state))
         try:  # From its arrival, or each in the queue would wait that long in turn.
             async with asyncio.timeout_at(request[_DEADLINE]):
                 return _json(await asked)
@@ -161,7 +161,7 @@ class Server:
 
     async def _readiness(self, _: web.Request) -> web.Response:
         self._started()
-        if not self._worker.follower.is_ready:
+        if not self._worker.processor.is_ready:
             raise Refusal(503, "joining", "The worker is taking over its partitions.")
         return _json({"status": "ready"})
 
@@ -173,7 +173,7 @@ class Server:
 
     async def _overview(self, _: web.Request) -> web.Response:
         self._started()
-        stream = self._worker.charter.id
+        stream = self._worker.manifest.id
         return _json(
             await asyncio.to_thread(self._watching.charged, examine, self._settings, stream)
         )
@@ -204,7 +204,7 @@ async def _receive(request: web.Request) -> None:
         async with asyncio.timeout(_WAIT_SECONDS):
             await request.read()
     except web.HTTPRequestEntityTooLarge:
-        raise Refusal(413, "too_large", f"The body is over {MOST_BYTES:,} bytes.") from None
+        raise Refusal(413, "too_large", f"The body is over {MAX_BYTES:,} bytes.") from None
     except TimeoutError:
         raise Refusal(408, "slow", f"The body did not arrive in {_WAIT_SECONDS} s.") from None
     except (web.RequestPayloadError, HttpProcessingError):

@@ -1,0 +1,1 @@
+"""A generated shop, a local Kafka, and the tour that uses both."""

@@ -1,0 +1,1 @@
+"""What earlier visits clicked and bought."""

@@ -1,0 +1,1 @@
+"""The numbers that describe a visit to a model."""

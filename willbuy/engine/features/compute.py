@@ -1,0 +1,127 @@
+"""Describe visits by their own clicks and by the counts of their moment."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from willbuy.engine.counts.tables import Counts
+from willbuy.engine.counts.tallies import CountsLookup
+from willbuy.engine.counts.visit_items import VisitItems, visit_items
+from willbuy.engine.features.columns import (
+    ITEM_FEATURES,
+    ITEM_ROW,
+    VISIT_FEATURES,
+    VISIT_ROW,
+    names,
+)
+from willbuy.engine.features.pace import fill_pace, fill_positions, fill_quiet
+from willbuy.engine.features.paper import fill_paper_features, flag_times, yoochoose_categories
+from willbuy.engine.features.rates import fill_habits, fill_recent_rates
+from willbuy.engine.kernel import Array
+from willbuy.engine.sessions.visits import NO_VISITS, Visits, ranges
+
+_NO_TIMES = np.empty(0, np.int64)
+
+
+@dataclass(frozen=True, slots=True)
+class Features:
+    """A row for each visit, and a row for each of its distinct items."""
+
+    visits: Array  # float32, with the columns of VISIT_FEATURES
+    bounds: Array  # visit i has the item rows bounds[i]:bounds[i + 1], in order of appearance
+    items: Array  # float32, with the columns of ITEM_FEATURES
+    keys: Array  # each item's key, from which indicator vectors are built
+    rows: Array  # each item's first row among the visits' events
+
+    @classmethod
+    def concat(cls, batches: Sequence[Self]) -> Self:
+        def joined(name: str) -> Array:
+            return np.concatenate([getattr(each, name) for each in batches])
+
+        bounds = bounds_of(joined("sizes"))
+        return cls(joined("visits"), bounds, joined("items"), joined("keys"), joined("rows"))
+
+    def __len__(self) -> int:
+        return len(self.visits)
+
+    def __getitem__(self, which: Array | slice) -> Self:
+        at = self.item_places(which)
+        bounds = bounds_of(self.bounds[1:][which] - self.bounds[:-1][which])
+        return type(self)(self.visits[which], bounds, self.items[at], self.keys[at], self.rows[at])
+
+    @property
+    def sizes(self) -> Array:
+        """Give each visit's number of distinct items."""
+        return self.bounds[1:] - self.bounds[:-1]
+
+    def item_places(self, which: Array | slice) -> Array | slice:
+        """Give the item rows of some visits; a slice for a plain slice, which spares a copy."""
+        if isinstance(which, slice) and which.step is None:
+            start, stop, _ = which.indices(len(self))
+            return slice(self.bounds[start], self.bounds[max(start, stop)])
+        return ranges(self.bounds[:-1][which], self.bounds[1:][which])
+
+    def column(self, name: str) -> Array:
+        """Give one feature of every visit, or of every item."""
+        if name in names(VISIT_FEATURES):
+            return self.visits[:, names(VISIT_FEATURES).index(name)]
+        return self.items[:, names(ITEM_FEATURES).index(name)]
+
+
+def bounds_of(sizes: Array) -> Array:
+    bounds = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, out=bounds[1:])
+    return bounds
+
+
+def compute_features(
+    counts: Counts,
+    visits: Visits,
+    asof: Array,
+    counted: Visits = NO_VISITS,
+    counted_at: Array = _NO_TIMES,
+) -> Features:
+    """Describe each visit with the counts of its moment `asof`, and count other visits on the way.
+
+    A visit sees those of `counted` whose `counted_at` is strictly earlier; all are counted by the
+    end. Both times ascend, unless there is nothing to count. No buy of `visits` is read.
+    """
+    to_score = visit_items(visits, with_buys=False)
+    turns = np.searchsorted(counted_at, asof)
+    return _features_of(
+        visits, to_score, counts.read(to_score, turns, visit_items(counted, with_buys=True))
+    )
+
+
+def compute_features_in_hindsight(counts: Counts, visits: Visits, is_counted: Array) -> Features:
+    """Describe visits as the paper does: by a whole period's counts, less each visit's own share.
+
+    Only the paper's features are free of that share.
+    """
+    to_score, whole = visit_items(visits, with_buys=False), visit_items(visits, with_buys=True)
+    to_score.visits["counted"] = is_counted & ~whole.visits["bot"]
+    sizes = to_score.visits["stop"] - to_score.visits["start"]
+    bought = whole.items["bought"][whole.items["stays"] > 0]
+    to_score.items["bought"] = bought & to_score.visits["counted"].repeat(sizes)
+    turns, nothing = np.zeros(len(visits), np.int64), visit_items(NO_VISITS, with_buys=True)
+    return _features_of(visits, to_score, counts.read(to_score, turns, nothing))
+
+
+def _features_of(visits: Visits, to_score: VisitItems, known: CountsLookup) -> Features:
+    """Work out the features from what the counts held."""
+    by_visit = np.zeros((len(to_score.visits), len(VISIT_FEATURES)), np.float32)
+    by_item = np.zeros((len(to_score.items), len(ITEM_FEATURES)), np.float32)
+    rows = by_visit.reshape(-1).view(VISIT_ROW), by_item.reshape(-1).view(ITEM_ROW)
+    flag_times(visits.spans["first"], by_visit)
+    fill_paper_features(yoochoose_categories(), to_score, known, *rows)
+    fill_pace(visits.spans["start"].copy(), visits.events.rows, to_score.visits, rows[0])
+    fill_positions(to_score, *rows)
+    fill_quiet(visits.spans["first"].copy(), to_score, known, *rows)
+    fill_recent_rates(to_score, known, *rows)
+    fill_habits(to_score, known, *rows)
+    bounds = np.append(to_score.visits["start"], len(by_item))
+    return Features(
+        by_visit, bounds, by_item, to_score.items["item"].copy(), to_score.items["row"].copy()
+    )

@@ -1,0 +1,1 @@
+"""Predictors, calibration, and the decision which items to name."""

@@ -1,0 +1,1 @@
+"""Events, the rule that cuts them into visits, and the watermark that ends those."""

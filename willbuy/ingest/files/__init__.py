@@ -1,0 +1,1 @@
+"""Find and read files of events. `reader.py` is the way in."""

@@ -1,0 +1,1 @@
+"""Score files and frames, and judge predictions and recipes."""

@@ -1,0 +1,1 @@
+"""Rounds of retraining: what to train on, and whether the result may serve."""

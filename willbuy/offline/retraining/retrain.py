@@ -1,0 +1,212 @@
+"""Add data to the history, train a candidate, judge it, refit it on everything, and publish it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from willbuy.engine.models.model import Model
+from willbuy.engine.sessions.open_sessions import Sessions, finish_all
+from willbuy.ingest.files.reader import read_log
+from willbuy.offline.retraining import gate, report
+from willbuy.offline.retraining.holes import Period, find_holes
+from willbuy.offline.retraining.late_buys import settled_until
+from willbuy.offline.retraining.round_checks import TooEarly, check_news, rolled_back_until
+from willbuy.offline.training.building import build_dataset
+from willbuy.offline.training.examples import Dataset, Examples
+from willbuy.offline.training.fitting import extend, train
+from willbuy.offline.training.quality import importances
+from willbuy.offline.training.recipes import Recipe, recipe_named
+from willbuy.offline.training.run import Progress, Run, unwatched
+from willbuy.offline.training.trial import HeldOut, HoldoutComparison, TrainingRecord
+from willbuy.offline.training.tuning import tune
+from willbuy.schemas.errors import WillbuyError
+from willbuy.schemas.settings import Settings
+from willbuy.schemas.times import (
+    MAX_TIME,
+    format_instant,
+    format_period,
+    parse_duration,
+    wall_clock,
+)
+from willbuy.storage.history import History
+from willbuy.storage.history_reader import Past
+from willbuy.storage.registry import Registry
+from willbuy.storage.rounds import Result
+from willbuy.storage.version import Version
+
+MIN_BUYERS = 40
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    version: str
+    notes: TrainingRecord
+    promoted: bool
+
+    def result(self) -> Result:
+        why = self.notes.verdict.why
+        if self.notes.verdict.passed and not self.promoted:
+            why = "A rollback or promotion was made during this retrain, and it stands."
+        return Result("promoted" if self.promoted else "refused", why, self.version)
+
+
+def retrain(
+    settings: Settings,
+    data: Sequence[Path] = (),
+    recipe: str = "default",
+    until: int = MAX_TIME,
+    *,
+    seed: int = 0,
+    thresholds_only: bool = False,
+    unattended: bool = False,
+    say: Callable[[str], None] = lambda _: None,
+    progress: Progress = unwatched,
+) -> Outcome:
+    """Publish a version, and promote it if it passes the gate. A failure stores nothing.
+
+    An `unattended` round respects a rollback, and raises TooEarly if nothing is new.
+    """
+    steps, run, registry = recipe_named(recipe), Run(seed, progress), Registry(settings)
+    with History(settings) as history:
+        pointer = registry.pointer()
+        current = registry.load() if thresholds_only else _current(registry, say)
+        kept = current if thresholds_only else None
+        if data:
+            new = add_logs(history, data, until, say, run)
+            say(f"{new:,} visits are new to the history.")
+
+        # 1. Build examples.
+        past = history.past()
+        until = _settled(history, min(until, past.until), say)
+        since = kept.manifest.trained[1] if kept else until - parse_duration(settings.window)
+        if next(past.visits(since, until), None) is None:
+            raise _too_few(0, 0, kept)
+        if unattended:
+            check_news(registry, current, history, until)
+        dataset, holes = _without_holes(past, since, until, run, say)
+        if holes and len(dataset.visits):  # A hole at the end stays unseen, and is no news.
+            until = int(dataset.visits.labels["last"][-1]) + 1
+            if unattended:
+                check_news(registry, current, history, until)
+        check_buyers(dataset.visits, kept)
+
+        # 2. Fit a candidate on the earlier part, and judge it on the rest.
+        seen_until = current.manifest.trained[1] if current else None
+        earlier, held_out = dataset.split(gate.held_out_since(dataset.visits, seen_until))
+        _check_parts(earlier, held_out)
+        candidate = tune(kept.model, earlier) if kept else train(steps, earlier, run)
+        trial = HoldoutComparison.of(candidate, earlier, held_out, current)
+        rolled_back = rolled_back_until(registry) if current else None
+        verdict = gate.judge(trial, rolled_back if unattended else None)
+
+        # 3. Refit on everything, and publish.
+        model = _final(steps, kept, trial, dataset, run)
+        weights = dataset.visits.weights
+        notes = TrainingRecord(
+            recipe=kept.manifest.notes["recipe"] if kept else recipe,
+            thresholds_only=thresholds_only,
+            seed=seed,
+            visits=round(weights.sum()),
+            buyers=round(weights[dataset.visits.bought].sum()),
+            previous=current.name if current else None,
+            verdict=verdict,
+            held_out=HeldOut.of(trial),
+            rule=model.finished.rule,
+            importances=importances(model, held_out.visits),
+            holes=holes,
+        )
+        del dataset, earlier, held_out, trial  # Publishing counts the history once more.
+        progress("Publishing", 0)
+        history.commit()
+        trained = (kept.manifest.trained[0] if kept else max(since, past.since), until)
+        name = registry.publish(
+            model,
+            past,
+            drops=history.index.drops,
+            trained=trained,
+            notes=msgspec.to_builtins(notes),
+            extras={report.FILE: report.render(notes, trained, past)},
+        )
+        promoted = verdict.passed and registry.promote_unless_moved(name, pointer)
+        if promoted and rolled_back is not None:
+            say(f"This ends the rollback to {pointer.current}.")
+        registry.prune()
+    return Outcome(name, notes, promoted)
+
+
+def add_logs(
+    history: History, data: Sequence[Path], until: int, say: Callable[[str], None], run: Run
+) -> int:
+    """Stage the visits of log files in the history, and count those that are new to it."""
+    run.progress("Reading", 0)
+    log, source = read_log(data, history.settings), ", ".join(map(str, data))
+    say(log.report())
+    if not log.labelled:
+        raise WillbuyError(f"There are no buys in {source}. Give the file of buys too.")
+    chunks = log.chunks(lambda done: run.progress("Adding to the history", done))
+    part = history.add(finish_all(chunks, Sessions(history.settings.timeout_ms)), source, until)
+    return part.visits if part else 0
+
+
+def _settled(history: History, until: int, say: Callable[[str], None]) -> int:
+    settled = min(settled_until(history, wall_clock()), until)
+    if waiting := sum(map(len, history.past().pieces(settled, until))):
+        say(f"{waiting:,} visits, from {format_instant(settled)} on, wait for late buys.")
+    return settled
+
+
+def _without_holes(
+    past: Past, since: int, until: int, run: Run, say: Callable[[str], None]
+) -> tuple[Dataset, list[Period]]:
+    dataset = build_dataset(past, since, until, run)
+    if holes := find_holes(dataset.visits.labels["last"], dataset.visits.bought):
+        latest = ", ".join(map(format_period, holes[-3:]))
+        more = f", and {len(holes) - 3:,} earlier" if len(holes) > 3 else ""
+        say(f"Left out for holes in the buy log: {latest}{more}.")
+    return dataset.without(holes), holes
+
+
+def check_buyers(visits: Examples, kept: Version | None = None) -> None:
+    if min(visits.buyers, len(visits) - visits.buyers) < MIN_BUYERS:
+        raise _too_few(visits.buyers, len(visits), kept)
+
+
+def _too_few(buyers: int, visits: int, kept: Version | None) -> WillbuyError:
+    where, advice = "to train on", "Give more data, a later --until or a longer --window."
+    if kept:
+        where = f"that {kept.name} has not seen (from {format_instant(kept.manifest.trained[1])})"
+        advice = "Give newer data, or retrain without --thresholds-only."
+    return TooEarly(
+        f"Too few {'buyers' if buyers < MIN_BUYERS else 'visits without a buy'}: of the "
+        f"{visits:,} visits {where}, {buyers:,} bought. It takes at least {MIN_BUYERS} buyers "
+        f"and as many others. {advice}"
+    )
+
+
+def _check_parts(*parts: Dataset) -> None:
+    if not all(part.visits.by_visit().has_both_labels for part in parts):
+        raise WillbuyError(
+            "The visits cannot be split by time so that both parts hold buyers and others. "
+            "Check that the clicks and the buys cover the same period."
+        )
+
+
+def _current(registry: Registry, say: Callable[[str], None]) -> Version | None:
+    """Load the current version. A damaged one must not block the retrain that replaces it."""
+    if registry.pointer().current is None:
+        return None
+    try:
+        return registry.load()
+    except WillbuyError as error:
+        say(f"The candidate is not compared with the current model. {error}")
+        return None
+
+
+def _final(
+    recipe: Recipe, kept: Version | None, trial: HoldoutComparison, all_: Dataset, run: Run
+) -> Model:
+    return (
+        tune(kept.model, all_) if kept else extend(recipe, trial.model, trial.held_out, all_, run)
+    )

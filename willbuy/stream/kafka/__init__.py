@@ -1,0 +1,1 @@
+"""Kafka's clients and topics. Every use of a library's private names is here."""

@@ -1,0 +1,237 @@
+"""All that bends Faust to our needs.
+
+Stock Faust spends over 100 µs on each record, and resumes from offsets that it commits itself.
+Here one Faust event is all that one poll fetched, and the intake says where to read.
+Faust drops the events that it holds when a rebalance begins; the intake sees the gap, and seeks.
+"""
+
+import asyncio
+import logging
+from collections import OrderedDict
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import faust
+import uvloop
+from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka.consumer.fetcher import FetchResult, PartitionRecords
+from aiokafka.errors import KafkaError, OffsetOutOfRangeError
+from faust.transport.drivers import aiokafka as driver
+from faust.types import TP, ConsumerMessage
+
+from willbuy.schemas.errors import WillbuyError
+from willbuy.schemas.settings import Settings
+from willbuy.stream.kafka.clients import READING, Record, connection
+from willbuy.stream.session_log.manifest import AFRESH, GROUP
+
+POLL_RECORDS = 12_000
+# The bytes that the broker waits for, and for how many milliseconds. While records flow it gathers
+# them, since a batch costs some 4 ms of CPU on its way to a score.
+_FLOWING, _QUIET = (2**16, 9), (1, 1000)
+
+_NO_RECORD: dict[str, Any] = {"offset": 0, "timestamp": 0.0, "timestamp_type": 0}
+_NO_RECORD |= {"headers": None, "key": None, "checksum": None}
+
+# Faust's services log under the module of their class.
+for _name in ("faust", "mode", __name__):
+    logging.getLogger(_name).addHandler(logging.NullHandler())
+    logging.getLogger(_name).propagate = False
+
+
+@dataclass(frozen=True, slots=True)
+class Fetched:
+    """A partition's records from offset `start` to `stop`. Aborted ones leave gaps."""
+
+    partition: TopicPartition
+    start: int
+    stop: int
+    records: list[Record]
+    lag: int
+
+
+class SeekSource(Protocol):
+    async def seeks(self) -> Mapping[TopicPartition, int]:
+        """Wait until more may be fetched, and say which partitions to read from another offset."""
+
+
+class _PassThrough(faust.Schema[Any, Any]):
+    def loads_key(self, app: Any, message: Any, **_: Any) -> None:
+        return None
+
+    def loads_value(self, app: Any, message: Any, **_: Any) -> Any:
+        return message.value
+
+
+class _BareRecords(PartitionRecords):  # type: ignore[misc]
+    """Records as aiokafka's parser gives them. Copying each into its dataclass takes 1 µs."""
+
+    def __iter__(self) -> Iterator[Record]:
+        return self._records_iterator  # type: ignore[no-any-return]
+
+    def _consumer_record(self, _: TopicPartition, record: Record) -> Record:
+        return record
+
+
+class _Prefetched(OrderedDict[TopicPartition, Any]):
+    """Where one consumer's fetcher leaves what has come."""
+
+    def __setitem__(self, partition: TopicPartition, result: Any) -> None:
+        if isinstance(result, FetchResult):
+            result._partition_records.__class__ = _BareRecords
+        super().__setitem__(partition, result)
+
+
+class _Thread(driver.AIOKafkaConsumerThread):
+    """Faust's consumer thread, which keeps the heartbeat going however busy the worker is."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._next: dict[TopicPartition, int] = {}
+
+    def _create_worker_consumer(self, transport: Any) -> AIOKafkaConsumer:
+        settings = self.app.settings  # type: ignore[attr-defined]
+        return AIOKafkaConsumer(
+            **connection(settings),
+            **READING,  # Faust would read aborted records.
+            group_id=settings.topic(GROUP),
+            auto_offset_reset="none",
+            session_timeout_ms=6000,  # A killed worker's partitions wait this long.
+            heartbeat_interval_ms=1000,
+            rebalance_timeout_ms=30_000,
+            max_poll_interval_ms=2**31 - 1,  # A rebuild may be long; the worker watches itself.
+            metadata_max_age_ms=30_000,
+            fetch_max_wait_ms=_FLOWING[1],
+        )
+
+    async def on_start(self) -> None:
+        await super().on_start()
+        self._ensure_consumer()._fetcher._records = _Prefetched()
+
+    async def on_partitions_assigned(self, assigned: set[TP], generation_id: int = 0) -> None:
+        self._next = {}
+        await super().on_partitions_assigned(assigned, generation_id)
+
+    async def fetch(self, seeks: Mapping[TopicPartition, int]) -> list[Fetched]:
+        consumer, offsets = self._ensure_consumer(), self._next
+        for partition in seeks.keys() & consumer.assignment():
+            consumer.seek(partition, seeks[partition])
+            offsets[partition] = seeks[partition]
+        if not offsets:
+            consumer._coordinator.check_errors()  # Faust never looks, and would stall silently.
+            return await asyncio.sleep(0.1, [])
+        fetcher = consumer._fetcher
+        wait = 1000 if fetcher._fetch_max_wait_ms == _QUIET[1] else 50
+        try:
+            records = await consumer.getmany(timeout_ms=wait, max_records=POLL_RECORDS)
+        except KafkaError as error:
+            if offsets is not self._next:
+                return []
+            raise _explained(error) from None
+        fetcher._fetch_min_bytes, fetcher._fetch_max_wait_ms = _FLOWING if records else _QUIET
+        fetched = []
+        for partition, start in offsets.items():
+            if offsets is not self._next or partition not in consumer.assignment():
+                return []
+            if (stop := await consumer.position(partition)) > start:
+                lag = (consumer.last_stable_offset(partition) or stop) - stop
+                fetched.append(Fetched(partition, start, stop, records.get(partition, []), lag))
+                offsets[partition] = stop
+        return fetched
+
+    async def commit_notes(self, offsets: Mapping[TopicPartition, tuple[int, str]]) -> bool:
+        # A commit that fails only lets the next owner repeat some messages.
+        with suppress(KafkaError, TimeoutError):
+            await asyncio.wait_for(self._ensure_consumer().commit(offsets), 3)
+            return True
+        return False
+
+
+class _Consumer(driver.Consumer):
+    _thread: _Thread
+
+    def _new_consumer_thread(self) -> _Thread:
+        own_loop = uvloop.new_event_loop()
+        return _Thread(self, loop=self.loop, thread_loop=own_loop, beacon=self.beacon)
+
+    async def getmany(self, timeout: float) -> AsyncIterator[tuple[TP, ConsumerMessage]]:
+        if not self.flow_active:
+            await self.can_resume_flow.wait()
+        seeks = await self.app.guide.seeks()  # type: ignore[attr-defined]
+        generation = self.app.consumer_generation_id
+        try:
+            fetched = await self._thread.call_thread(self._thread.fetch, seeks)
+        except Exception as error:  # Faust would log it, and stop reading in silence.
+            await self.app.crash(error)
+            await asyncio.Future()
+        if fetched and self.flow_active and generation == self.app.consumer_generation_id:
+            tp = TP(*fetched[0].partition)
+            fields = {"value": fetched, "tp": tp, "generation_id": generation} | tp._asdict()
+            yield tp, ConsumerMessage(**_NO_RECORD, **fields)
+
+    async def seek_to_committed(self) -> Mapping[TP, int]:
+        return {}
+
+    def on_buffer_full(self, tp: TP) -> None:
+        """Let the agent's queue hold the fetcher back. Faust would sleep for a second."""
+
+    def verify_event_path(self, now: float, tp: TP) -> None:
+        """Leave it to the worker to see that it is stuck."""
+
+
+class App(faust.App):
+    """A Faust app that only consumes: no web server, tables, replies or leader."""
+
+    guide: SeekSource
+
+    class BootStrategy(faust.App.BootStrategy):  # type: ignore[valid-type, misc]
+        enable_kafka_producer = enable_web = enable_sensors = False
+
+    def __init__(self, settings: Settings, folder: Path, fail: Callable[[Exception], None]) -> None:
+        super().__init__(
+            settings.topic(GROUP),
+            broker="aiokafka://",
+            datadir=folder,
+            web_enabled=False,
+            topic_disable_leader=True,
+            topic_allow_declare=False,
+            stream_buffer_maxsize=1,
+            stream_recovery_delay=0,
+            stream_wait_empty=False,
+            table_standby_replicas=0,
+            loop=asyncio.get_running_loop(),
+        )
+        self.settings, self.fail = settings, fail
+        self.finalize()
+        self.transport.Consumer = _Consumer  # type: ignore[misc]
+
+    def batches(self, *topics: str) -> Any:
+        """Declare topics whose events are lists of `Fetched`."""
+        return self.topic(*topics, schema=_PassThrough(), acks=False)
+
+    async def crash(self, reason: BaseException) -> None:
+        """End the worker. Faust would log the error and leave it half alive."""
+        self.fail(reason if isinstance(reason, Exception) else RuntimeError(repr(reason)))
+
+    async def commit_notes(self, offsets: Mapping[TopicPartition, tuple[int, str]]) -> bool:
+        thread = self.consumer._thread  # type: ignore[attr-defined]
+        return bool(await thread.call_thread(thread.commit_notes, offsets))
+
+    async def leave(self) -> None:
+        """Leave the group. Faust's own stop takes seconds, and has nothing of ours to save."""
+        thread = self.consumer._thread  # type: ignore[attr-defined]
+        if thread._consumer and not thread.thread_loop.is_closed():
+            stopping = asyncio.run_coroutine_threadsafe(thread._consumer.stop(), thread.thread_loop)
+            await asyncio.wait([asyncio.wrap_future(stopping)])  # It may end cancelled.
+
+
+def _explained(error: KafkaError) -> WillbuyError:
+    if isinstance(error, OffsetOutOfRangeError):
+        [(partition, offset), *_] = error.args[0].items()
+        return WillbuyError(
+            f"Partition {partition.partition} of {partition.topic} has no offset {offset}: records "
+            f"were deleted before they were read, by retention or by hand. {AFRESH}"
+        )
+    return WillbuyError(f"Kafka refused to be read ({error!r}). Check this user's rights.")

@@ -1,0 +1,1 @@
+"""What the workers have done, and whether all is well."""

@@ -1,0 +1,117 @@
+"""What this worker has done for its own shards since it started."""
+
+import time
+from collections import Counter, deque
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+from aiokafka import TopicPartition
+from prometheus_client import Histogram
+
+from willbuy.engine.kernel import Array
+from willbuy.engine.scorer import Scored
+from willbuy.engine.sessions.watermark import Clock
+from willbuy.schemas.events import BUY
+from willbuy.schemas.messages import Prediction
+from willbuy.schemas.times import MIN_TIME
+from willbuy.stream.monitoring.live_quality import Outcomes, Quality
+from willbuy.stream.worker.state import StepOutput
+
+_LEFT, _LEADS, _LEAD_STEPS = 200, 200, 1000
+_PRIOR_BUYERS, _PRIOR_CLICKS = 4, 1000  # a modest shop's rate, until this one has shown its own
+
+
+@dataclass(slots=True)
+class Buying:
+    """How long buys have been absent, in clicks: a shop with no visitors misses no buys.
+
+    It goes by event time, since the buys of a backlog are read long before their clicks.
+    """
+
+    last: int = MIN_TIME
+    clicks_since: int = 0
+    _clicks: int = 0
+    _buyers: int = 0
+
+    @property
+    def missed_buyers(self) -> float:
+        usual = (self._buyers + _PRIOR_BUYERS) / (self._clicks - self.clicks_since + _PRIOR_CLICKS)
+        return self.clicks_since * usual
+
+    def add(self, rows: Array) -> None:
+        is_buy = rows["kind"] == BUY
+        if is_buy.any():
+            self._buyers += len(np.unique(rows["session"][is_buy]))
+            if (newest := int(rows["ts"][is_buy].max())) > self.last:
+                self.last, self.clicks_since = newest, 0
+        times = rows["ts"][rows["labelled"] & ~is_buy]
+        self._clicks += len(times)
+        self.clicks_since += int(np.count_nonzero(times > self.last))
+
+
+def _latency() -> Histogram:
+    return Histogram(
+        "willbuy_latency_seconds",
+        "From the sending of a batch's newest record until Kafka has the batch's results.",
+        buckets=(0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30, 300),
+        registry=None,
+    )
+
+
+@dataclass(slots=True)
+class Activity:
+    rejects: Counter[str] = field(default_factory=Counter)
+    events: int = 0
+    predictions: int = 0
+    scores: int = 0
+    ignored: int = 0  # records of other event types
+    refusal: str | None = None  # why the promoted version is not served
+    ends: dict[TopicPartition, int] = field(default_factory=dict)  # of all input partitions
+    last_prediction: int | None = None
+    buying: Buying = field(default_factory=Buying)
+    quality: Quality = field(default_factory=Quality)
+    outcomes: Outcomes = field(default_factory=Outcomes)  # `quality` forgets the oldest
+    latency: Histogram = field(default_factory=_latency)
+    left: deque[Prediction] = field(default_factory=partial(deque, maxlen=_LEFT))
+    _leads: deque[tuple[Array, Array]] = field(default_factory=partial(deque, maxlen=_LEAD_STEPS))
+
+    def record(self, step: StepOutput, clock: Clock) -> None:
+        """Note a step whose messages have been delivered."""
+        now = time.time()
+        for events in step.events:
+            self.events += len(events)
+            self.buying.add(events.rows)
+        if any(map(len, step.events)):
+            self.latency.observe(max(now - clock.sent / 1000, 0))
+        self.scores += len(step.scores)
+        self._note_leads(step)
+        start = 0
+        for scored in step.scored:
+            self._note_ended(scored, step.predictions[start : start + len(scored.visits)])
+            start += len(scored.visits)
+            self.last_prediction = int(now * 1000)
+        self.predictions += len(step.predictions)
+
+    def take_leads(self) -> Array:
+        """Give the most promising of the sessions that were clicked since the last call."""
+        if not self._leads:
+            return np.empty(0, np.int64)
+        sessions, probability = map(np.concatenate, zip(*self._leads, strict=True))
+        self._leads.clear()
+        best: Array = sessions[np.argsort(probability, kind="stable")[-_LEADS:]]
+        return best
+
+    def _note_leads(self, step: StepOutput) -> None:
+        if step.chances:
+            self._leads.append(step.chances)
+        elif step.events:  # Without live scores, the latest clicks are all there is to go by.
+            rows = step.events[-1].rows[-_LEADS:]
+            sessions = rows["session"][rows["kind"] != BUY]
+            self._leads.append((sessions, np.ones(len(sessions))))
+
+    def _note_ended(self, scored: Scored, predictions: list[Prediction]) -> None:
+        self.outcomes += self.quality.add(scored, predictions)
+        spans = scored.visits.spans
+        left = scored.scores.will_buy & spans["labelled"] & (spans["stop"] == spans["split"])
+        self.left.extend(map(predictions.__getitem__, np.flatnonzero(left)[-_LEFT:].tolist()))

@@ -1,0 +1,1 @@
+"""Send files of events to Kafka, as if they were happening."""

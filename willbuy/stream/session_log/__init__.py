@@ -1,0 +1,1 @@
+"""The topic that puts all of a stream's input in one order, and its archiving."""

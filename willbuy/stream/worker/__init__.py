@@ -1,0 +1,1 @@
+"""The parts of a worker. `stream/app.py` wires them together."""
