@@ -1,4 +1,4 @@
-"""The demo command."""
+"""The `demo` command."""
 
 import signal
 import tempfile
@@ -9,13 +9,11 @@ from typing import Annotated
 import typer
 
 from willbuy.cli.command import with_settings
+from willbuy.cli.setting_groups import INPUT
 from willbuy.schemas.settings import Settings
 
-commands = typer.Typer()
 
-
-@commands.command()
-@with_settings
+@with_settings(INPUT, "timeout")
 def demo(
     settings: Settings,
     data: Annotated[

@@ -1,11 +1,13 @@
-"""The command that says whether all is well."""
+"""The `status` command."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated
 
+import msgspec
 import typer
 
 from willbuy.cli.command import with_settings
+from willbuy.cli.setting_groups import CONNECTION
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.settings import Settings
 from willbuy.schemas.times import DAY, HOUR, MINUTE, SECOND, format_instant
@@ -13,11 +15,8 @@ from willbuy.schemas.times import DAY, HOUR, MINUTE, SECOND, format_instant
 if TYPE_CHECKING:
     from willbuy.stream.monitoring.overview import Overview
 
-commands = typer.Typer()
 
-
-@commands.command()
-@with_settings
+@with_settings("home", CONNECTION, "topic_prefix", "patience")
 def status(
     settings: Settings,
     as_json: Annotated[
@@ -29,8 +28,6 @@ def status(
     Example: willbuy status --brokers kafka-1:9092
     """
     import asyncio
-
-    import msgspec
 
     from willbuy.storage.home import home_id
     from willbuy.stream.monitoring.health import examine

@@ -1,4 +1,4 @@
-"""The command that compares recipes."""
+"""The `compare` command."""
 
 from pathlib import Path
 from typing import Annotated, Literal
@@ -7,9 +7,8 @@ import typer
 
 from willbuy.cli.command import with_settings
 from willbuy.cli.progress import shown_steps
+from willbuy.cli.setting_groups import INPUT
 from willbuy.schemas.settings import Settings
-
-commands = typer.Typer()
 
 _PROTOCOL = {
     "time": """\
@@ -25,11 +24,11 @@ _DIFFERENCES = """\
 Unlike the paper, which stops early and tunes on the quarter that it reports, this takes a quarter
 of the training part for that. It judges visits, cut by the timeout, and not session ids. Only the
 5,000 most clicked items have indicators, and the blend is of one network and one GBM. Beyond
-1,000,000 non-buyers or 400,000 buyers, a weighted sample stands for them."""
+1,000,000 non-buyers or 400,000 buyers, a weighted sample stands for them. The networks are trained
+with Adam, where the paper has SGD."""
 
 
-@commands.command()
-@with_settings
+@with_settings(INPUT, "timeout")
 def compare(
     settings: Settings,
     data: Annotated[list[Path], typer.Argument(help="Log files or folders, with buys.")],
