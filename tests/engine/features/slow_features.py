@@ -160,8 +160,8 @@ def rates(visit, item, earlier):
     def recent(pairs, life, hit=always):
         return sum(hit(*pair) * 0.5 ** ((visit.last - pair[0].last) / life) for pair in pairs)
 
-    def ladder(hit, *steps):
-        found = [0]
+    def ladder(hit, *steps, prior=0):
+        found = [prior]
         for pairs, life in steps:
             found.append(shrunk(recent(pairs, life, hit), recent(pairs, life), found[-1]))
         return found[1:]
@@ -170,9 +170,18 @@ def rates(visit, item, earlier):
         levels = ([pair for pair in level if among(*pair)] for level in (shop, category, own))
         return ladder(hit, *((pairs, math.inf) for pairs in levels))[-1]
 
-    steps = (shop, WEEKS), (category, WEEKS), (own, WEEKS), (own, DAYS), (own, HOURS)
-    sells, wins = ladder(sold, *steps), ladder(won, *steps)
-    shop_wins, lately = ladder(won, (shop, WEEKS), (shop, HOURS))
+    always_sells = ladder(sold, (shop, math.inf))[0]
+    always_wins = max(
+        shrunk(sum(bool(each.bought) for each in earlier), len(earlier), 0), always_sells
+    )
+    above, steps = ((shop, WEEKS), (category, WEEKS)), ((own, WEEKS), (own, DAYS), (own, HOURS))
+    sells, wins = ladder(sold, *above, prior=always_sells), ladder(won, *above, prior=always_wins)
+    faded = len(own) - recent(own, WEEKS)
+    all_time = min(ratio(sum(item in each.bought for each in earlier), len(own)), 1)
+    lasting = shrunk(all_time * faded, faded, sells[1])
+    sells += ladder(sold, *steps, prior=lasting)
+    wins += ladder(won, *steps, prior=min(lasting + wins[1] - sells[1], 1))
+    shop_wins, lately = ladder(won, (shop, WEEKS), (shop, HOURS), prior=always_wins)
     recent_share = (recent(shop, DAYS) + 1) / (recent(shop, WEEKS) + 1)
     seen = [each.last for each in earlier if item in each.items or item in each.bought]
     return {

@@ -3,6 +3,8 @@
 `sells` is the share of an item's visitors who bought it, and `wins` of those who bought anything.
 """
 
+import numpy as np
+
 from willbuy.engine.counts.tallies import CountsLookup
 from willbuy.engine.counts.visit_items import VisitItems
 from willbuy.engine.kernel import Array, kernel
@@ -18,41 +20,57 @@ def _shrunk(hits: float, tries: float, prior: float) -> float:
 
 
 @kernel
+def _lasting_sells(tally: np.record, prior: float) -> float:
+    """Give an item's all-time rate, weighted by those of its visits that have faded."""
+    faded = max(tally.clicked - tally.recent_clicked[WEEKS], 0.0)
+    rate = min(tally.bought / max(float(tally.clicked), 1.0), 1.0)  # Some buy without a click.
+    return _shrunk(rate * faded, faded, prior)
+
+
+@kernel
 def fill_recent_rates(
     to_score: VisitItems, known: CountsLookup, visits: Array, items: Array
 ) -> None:
-    """Shrink hours toward days, days toward weeks, and that toward the category and the shop."""
+    """Shrink hours toward days, days toward weeks, and that toward the category and the shop.
+
+    As recent counts fade, the all-time rates of the item and of the shop take their place.
+    """
     for index in range(len(visits)):
-        outline, visit, shop = to_score.visits[index], visits[index], known.shop[index]
-        shop_sells = _shrunk(shop.recent_bought[WEEKS], shop.recent_clicked[WEEKS], 0.0)
-        shop_wins = _shrunk(shop.recent_won[WEEKS], shop.recent_clicked[WEEKS], 0.0)
+        summary, visit, shop = to_score.visits[index], visits[index], known.shop[index]
+        always_sells = _shrunk(float(shop.bought), float(shop.clicked), 0.0)
+        always_wins = max(_shrunk(float(shop.entered_won), float(shop.entered), 0.0), always_sells)
+        shop_sells = _shrunk(shop.recent_bought[WEEKS], shop.recent_clicked[WEEKS], always_sells)
+        shop_wins = _shrunk(shop.recent_won[WEEKS], shop.recent_clicked[WEEKS], always_wins)
         lately = _shrunk(shop.recent_won[HOURS], shop.recent_clicked[HOURS], shop_wins)
         visit.shop_trend = lately / shop_wins if shop_wins else 1.0
         recent_share = (shop.recent_clicked[DAYS] + 1) / (shop.recent_clicked[WEEKS] + 1)
         each, total, visit.wins_min = 1 / visit.distinct, 0.0, 1.0
-        for at in range(outline.start, outline.stop):
-            interest, item = to_score.items[at], items[at]
+        for at in range(summary.start, summary.stop):
+            visit_item, item = to_score.items[at], items[at]
             own, category = known.items[at], known.categories[at]
             tries, category_tries = own.recent_clicked, category.recent_clicked[WEEKS]
 
             item.category_sells = _shrunk(category.recent_bought[WEEKS], category_tries, shop_sells)
-            sells = _shrunk(own.recent_bought[WEEKS], tries[WEEKS], float(item.category_sells))
+            lasting = _lasting_sells(own, float(item.category_sells))
+            sells = _shrunk(own.recent_bought[WEEKS], tries[WEEKS], lasting)
             sells_2d = _shrunk(own.recent_bought[DAYS], tries[DAYS], sells)
             item.sells, item.sells_2d = sells, sells_2d
             item.sells_6h = _shrunk(own.recent_bought[HOURS], tries[HOURS], sells_2d)
             category_wins = _shrunk(category.recent_won[WEEKS], category_tries, shop_wins)
-            wins = _shrunk(own.recent_won[WEEKS], tries[WEEKS], category_wins)
+            # No all-time wins are counted, so the buys of other items are the category's.
+            lasting_wins = min(lasting + category_wins - item.category_sells, 1.0)
+            wins = _shrunk(own.recent_won[WEEKS], tries[WEEKS], lasting_wins)
             wins_2d = _shrunk(own.recent_won[DAYS], tries[DAYS], wins)
             item.wins, item.chosen = wins, sells / wins if wins else 0.0
             item.popularity = tries[WEEKS] / (shop.recent_clicked[WEEKS] + 1)
-            item.sells_share = sells * (interest.clicks + interest.carts)
+            item.sells_share = sells * (visit_item.clicks + visit_item.carts)
             total += item.sells_share
 
             visit.sells_6h_max = max(visit.sells_6h_max, item.sells_6h)
             visit.sells_2d_max = max(visit.sells_2d_max, item.sells_2d)
             visit.sells_max = max(visit.sells_max, item.sells)
             visit.sells_mean += each * sells
-            visit.sells_repeats += sells * max(interest.clicks - 1, 0)
+            visit.sells_repeats += sells * max(visit_item.clicks - 1, 0)
             visit.wins_6h_mean += each * _shrunk(own.recent_won[HOURS], tries[HOURS], wins_2d)
             visit.wins_2d_mean += each * wins_2d
             visit.wins_mean += each * wins
@@ -61,11 +79,11 @@ def fill_recent_rates(
             visit.category_wins_mean += each * category_wins
             visit.popularity_mean += each * item.popularity
             visit.trend_mean += each * _shrunk(tries[DAYS] / recent_share, tries[WEEKS], 1.0)
-            if at == outline.start:
+            if at == summary.start:
                 visit.first_wins = wins
             if item.is_last:
                 visit.last_sells, visit.last_wins = sells, wins
-        for at in range(outline.start, outline.stop):
+        for at in range(summary.start, summary.stop):
             items[at].sells_share = items[at].sells_share / total if total else each
 
 
@@ -73,9 +91,9 @@ def fill_recent_rates(
 def fill_habits(to_score: VisitItems, known: CountsLookup, visits: Array, items: Array) -> None:
     """Fill how visitors usually behave on the items, and how often that ends in a buy."""
     for index in range(len(visits)):
-        outline, visit = to_score.visits[index], visits[index]
+        summary, visit = to_score.visits[index], visits[index]
         each = 1 / visit.distinct
-        for at in range(outline.start, outline.stop):
+        for at in range(summary.start, summary.stop):
             levels = known.shop[index], known.categories[at], known.items[at]
             dwell = repeats = carts = repeat_wins = cart_wins = 0.0
             entries = entry_wins = exits = exit_wins = 0.0
@@ -97,7 +115,7 @@ def fill_habits(to_score: VisitItems, known: CountsLookup, visits: Array, items:
                 visit.repeat_wins_max = max(visit.repeat_wins_max, repeat_wins)
             if to_score.items[at].carts:
                 visit.cart_wins_max = max(visit.cart_wins_max, cart_wins)
-            if at == outline.start:
+            if at == summary.start:
                 visit.first_entries, visit.first_entry_wins = entries, entry_wins
             if items[at].is_last:
                 visit.last_exits, visit.last_exit_wins = exits, exit_wins
