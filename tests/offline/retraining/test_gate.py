@@ -14,7 +14,7 @@ def trial(candidate, current=None, visits=4000, seed=0):
     random = np.random.default_rng(seed)
     bought, shared = random.random(visits) < 0.05, random.normal(size=visits)
 
-    def answers(skill):
+    def scored(skill):
         noise = 0.95 * shared + 0.31 * random.normal(size=visits)
         probability = expit(-3.3 + skill * bought + noise)
         return ScoredExamples(
@@ -22,8 +22,8 @@ def trial(candidate, current=None, visits=4000, seed=0):
         )
 
     return SimpleNamespace(
-        candidate=answers(candidate),
-        current=None if current is None else answers(current),
+        candidate=scored(candidate),
+        current=None if current is None else scored(current),
         held_out=SimpleNamespace(visits=SimpleNamespace(labels={"last": [FIRST]})),
     )
 
@@ -52,8 +52,8 @@ def test_under_100_unseen_buyers_sanity_checks_decide():
 
 def test_a_constant_answer_is_no_better_than_chance():
     bought = np.arange(1000) % 10 == 0
-    answers = ScoredExamples(np.full(1000, 0.1), bought, bought * 1.0, bought, np.ones(1000))
-    assert not sanity_check(answers).passed
+    scored = ScoredExamples(np.full(1000, 0.1), bought, bought * 1.0, bought, np.ones(1000))
+    assert not sanity_check(scored).passed
 
 
 def test_a_model_that_tastes_have_turned_against_gives_way_to_one_at_chance():

@@ -20,9 +20,9 @@ from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.times import MAX_TIME, MIN_TIME
 
 
-def assert_calibrated(answers):
+def assert_calibrated(scored):
     """Allow for the noise of both the tuning's buyers and these."""
-    assert answers.probability.sum() == pytest.approx(answers.bought.sum(), rel=0.25, abs=12)
+    assert scored.probability.sum() == pytest.approx(scored.bought.sum(), rel=0.25, abs=12)
 
 
 def item_gap(cascade, examples):
@@ -42,19 +42,19 @@ def test_every_recipe_learns_and_is_calibrated_also_where_pruning_drops(name, da
     test = dataset.visits[lots == 3]
     files = Model(fit(RECIPES[name], *parts, Run()), model.live).to_files()
     cascade = Model.from_files(files).finished
-    answers = ScoredExamples.of(cascade, test)
-    quality = answers.quality()
+    scored = ScoredExamples.of(cascade, test)
+    quality = scored.quality()
     # Algorithm 1 has 120 thresholds to set from some 200 buyers here, so its scores are low.
     assert quality.auc > 0.65 and quality.score > 0.05 * quality.max_score
     assert quality.calibration_error < 0.018  # True probabilities would show about half that.
-    assert_calibrated(answers)
+    assert_calibrated(scored)
     assert 0 < cascade.score(test.features).item_probability.max() <= 1
     assert abs(item_gap(cascade, test)) < 0.1  # three standard errors, on some 200 items
     if RECIPES[name].pruned:
         is_dropped = np.ones(len(test), bool)
         is_dropped[cascade.gate(test.features)[1]] = False
-        assert is_dropped.mean() > 0.3 and not answers.will_buy[is_dropped].any()
-        assert_calibrated(answers[is_dropped])
+        assert is_dropped.mean() > 0.3 and not scored.will_buy[is_dropped].any()
+        assert_calibrated(scored[is_dropped])
 
 
 def test_the_papers_item_probabilities_are_calibrated_though_its_two_models_disagree(dataset):
@@ -105,7 +105,7 @@ def test_the_baseline_has_the_settings_that_the_docs_give():
     words = "depth {max_depth}, eta {eta}, min_child_weight {min_child_weight}, "
     words += "subsample {subsample}"
     docs = (Path(__file__).parents[3] / "docs" / "models.md").read_text()
-    assert f"{words.format(**gbm.parameters(1000, 1))}, up to {gbm.most_trees} trees" in docs
+    assert f"{words.format(**gbm.parameters(1000, 1))}, up to {gbm.max_trees} trees" in docs
 
 
 def test_a_recipe_that_cannot_run_says_what_to_do(monkeypatch):

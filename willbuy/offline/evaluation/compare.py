@@ -27,7 +27,7 @@ from willbuy.storage.history_reader import Past
 
 Split = Literal["time", "random"]
 
-_SLICE = 100_000  # visits described at once
+_SLICE = 100_000  # visits whose features are computed at once
 
 
 def compare(
@@ -50,7 +50,7 @@ def compare(
             shares = np.cumsum(sample.labels["weight"], dtype=np.float64)
             shares /= shares[-1]
         else:
-            shares = _lots(sample.labels, run.seed)
+            shares = _draws(sample.labels, run.seed)
 
         def parts(*, in_hindsight: bool) -> tuple[Examples, Examples]:
             if in_hindsight:
@@ -80,15 +80,15 @@ def compare(
             del known, test
 
 
-def _lots(spans: Array, seed: int) -> Array:
+def _draws(spans: Array, seed: int) -> Array:
     """Give each session a number from 0 to 1, from its scrambled key and the seed."""
     mixer = np.random.default_rng([seed, 3]).integers(2**63, dtype=np.uint64) | np.uint64(1)
-    lots: Array = spans["session"].astype(np.uint64) * mixer / 2.0**64
-    return lots
+    draws: Array = spans["session"].astype(np.uint64) * mixer / 2.0**64
+    return draws
 
 
 def _trains(spans: Array, seed: int) -> Array:
-    return _lots(spans, seed) <= 3 / 4
+    return _draws(spans, seed) <= 3 / 4
 
 
 def _in_hindsight(past: Past, sample: Sample, seed: int) -> Features:
@@ -104,8 +104,8 @@ def _in_hindsight(past: Past, sample: Sample, seed: int) -> Features:
     )
 
 
-def _quality(answers: ScoredExamples) -> Quality:
-    if not (quality := answers.quality()):
+def _quality(scored: ScoredExamples) -> Quality:
+    if not (quality := scored.quality()):
         raise WillbuyError(
             "The test quarter does not hold both buyers and others. Check that the clicks and "
             "the buys cover the same period."

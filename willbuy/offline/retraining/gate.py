@@ -60,11 +60,11 @@ def judge(trial: HoldoutComparison, rolled_back_until: int | None = None) -> Ver
     return Verdict(True, f"It is {how} the current model {figures}")
 
 
-def sanity_check(answers: ScoredExamples) -> Verdict:
+def sanity_check(scored: ScoredExamples) -> Verdict:
     """Pass a model that ranks buyers above others by more than luck would."""
-    buyers = int(answers.bought.sum())
-    luck = 0.5 + _NOISE * ((1 / buyers + 1 / (len(answers) - buyers)) / 12) ** 0.5
-    auc = answers.auc()
+    buyers = int(scored.bought.sum())
+    luck = 0.5 + _NOISE * ((1 / buyers + 1 / (len(scored) - buyers)) / 12) ** 0.5
+    auc = scored.auc()
     figures = f"its AUC on {buyers:,} held-out buyers is {auc:.3f}, and luck reaches {luck:.3f}"
     if auc > luck:
         return Verdict(True, f"It is better than chance: {figures}.")
@@ -103,10 +103,10 @@ class _Gain:
         return self.size < -self.noise
 
 
-def _sway(answers: ScoredExamples) -> Array:
+def _sway(scored: ScoredExamples) -> Array:
     """Give how far each visit moves the AUC. Their norm is DeLong's standard error."""
-    level = np.unique(answers.probability, return_inverse=True)[1]
-    sides = (answers.weights * answers.bought, answers.weights * ~answers.bought)
+    level = np.unique(scored.probability, return_inverse=True)[1]
+    sides = (scored.weights * scored.bought, scored.weights * ~scored.bought)
     buyers, others = (side / side.sum() for side in sides)
 
     def below(shares: Array) -> Array:

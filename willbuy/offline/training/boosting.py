@@ -23,12 +23,12 @@ class Boosting:
     """When to stop, and XGBoost's parameters for the rarer label's rows and `rows_per_buyer`."""
 
     parameters: Callable[[int, float], dict[str, Any]]
-    most_trees: int
+    max_trees: int
     patience: int
 
     def fit(self, inputs: Inputs, train: Rows, valid: Rows, run: Run) -> Trees:
         """Add trees for as long as they help on `valid`."""
-        booster = self.grow(inputs, train, valid, self.most_trees, run)
+        booster = self.grow(inputs, train, valid, self.max_trees, run)
         return export(booster[: booster.best_iteration + 1], inputs, prior(train))
 
     def refit(self, earlier: Trees, train: Rows, run: Run) -> Trees:

@@ -1,4 +1,4 @@
-"""Described visits with their labels, and the ways to divide them."""
+"""Visits' features with their labels, and the ways to divide them."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ class Rows:
     features: Features
     labels: Array
     weights: Array
-    rows_per_buyer: float = 1.0  # how many of the rows tell of one buyer, as its prefixes do
+    rows_per_buyer: float = 1.0  # over 1 where each of a buyer's prefixes is a row
 
     @property
     def has_both_labels(self) -> bool:

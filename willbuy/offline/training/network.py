@@ -23,7 +23,7 @@ class NetworkLearner:
     hidden: int = 100
     learning_rate: float = 0.003
     l2: float = 10.0  # against the summed loss of the rarer label's rows
-    most_rounds: int = 60
+    max_rounds: int = 60
     patience: int = 5
 
     def fit(self, inputs: Inputs, train: Rows, valid: Rows, run: Run) -> Network:
@@ -69,7 +69,7 @@ class NetworkLearner:
             )
 
         best, best_auc, best_round = export(), 0.0, 0
-        for round_ in range(self.most_rounds):
+        for round_ in range(self.max_rounds):
             for _ in range(max(20, 2 * rarer // half)):
                 step()
             network = export()
@@ -80,7 +80,7 @@ class NetworkLearner:
             elif round_ - best_round >= self.patience:
                 break
             name = "item" if inputs.item else "visit"
-            run.progress(f"Training the {name} network", (round_ + 1) / self.most_rounds)
+            run.progress(f"Training the {name} network", (round_ + 1) / self.max_rounds)
         return best
 
 

@@ -146,9 +146,9 @@ def simple_rule(earlier: Examples, examples: Examples) -> ScoredExamples:
 
 def by_click_number(cascade: Cascade, prefixes: Examples) -> dict[str, Quality]:
     """Judge scores of open visits after some numbers of clicks, and "all" together."""
-    answers = ScoredExamples.of(cascade, prefixes)
-    parts = {str(n): answers[prefixes.labels["length"] == n] for n in CLICK_NUMBERS}
-    found = {name: part.quality() for name, part in (parts | {"all": answers}).items()}
+    scored = ScoredExamples.of(cascade, prefixes)
+    parts = {str(n): scored[prefixes.labels["length"] == n] for n in CLICK_NUMBERS}
+    found = {name: part.quality() for name, part in (parts | {"all": scored}).items()}
     return {name: quality for name, quality in found.items() if quality}
 
 

@@ -65,7 +65,7 @@ def _paper(
     return Recipe(learners, visit, names(PAPER_ITEM), visit, indicators, pruned, as_in_paper=True)
 
 
-_GBM = Boosting(_of_paper, most_trees=600, patience=40)
+_GBM = Boosting(_of_paper, max_trees=600, patience=40)
 # All-time totals only ever grow, so tomorrow's lie beyond all that was trained on.
 _TOTALS = ("clicked_sum", "ever_bought", "bought_sum", "bought_clicks_sum", "last_clicked")
 _LEFT_OUT = {
@@ -80,9 +80,9 @@ _ITEM = tuple(name for name in names(ITEM_FEATURES) if name not in _LEFT_OUT)
 _CONTEXT = ("clicks", "distinct", "duration", "clicks_max", "carts", "sells_max", "sells_mean")
 
 DEFAULT = Recipe(
-    (Boosting(_to_size, most_trees=300, patience=25),), _VISIT, _ITEM, _CONTEXT, regression=True
+    (Boosting(_to_size, max_trees=300, patience=25),), _VISIT, _ITEM, _CONTEXT, regression=True
 )
-LIVE = Recipe((Boosting(_to_size, most_trees=150, patience=15),), _VISIT, _ITEM, _CONTEXT)
+LIVE = Recipe((Boosting(_to_size, max_trees=150, patience=15),), _VISIT, _ITEM, _CONTEXT)
 """Every version's model of open visits."""
 
 RECIPES = {

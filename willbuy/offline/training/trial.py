@@ -24,11 +24,11 @@ class HoldoutComparison:
 
     @classmethod
     def of(cls, model: Model, earlier: Dataset, held_out: Dataset, current: Version | None) -> Self:
-        visits, answers = held_out.visits, None
+        visits, scored = held_out.visits, None
         if current and current.manifest.trained[1] <= visits.labels["last"][0]:
-            answers = ScoredExamples.of(current.model.finished, visits)
+            scored = ScoredExamples.of(current.model.finished, visits)
         rule = simple_rule(earlier.visits, visits)
-        return cls(model, held_out, ScoredExamples.of(model.finished, visits), rule, answers)
+        return cls(model, held_out, ScoredExamples.of(model.finished, visits), rule, scored)
 
 
 class Verdict(msgspec.Struct, frozen=True):
@@ -71,6 +71,8 @@ class TrainingRecord(msgspec.Struct, frozen=True):
     rule: Rule
     importances: list[tuple[str, float]]
     holes: list[tuple[int, int]] = []  # periods that were left out for lack of buys
+    # For the name of each of KINDS, the share of the visits trained on that hold such an event.
+    kind_shares: dict[str, float] = {}  # empty in versions of format 1
 
     def summary(self) -> str:
         """Say in a few lines what was trained, and how it did."""
