@@ -5,7 +5,6 @@ import re
 import shutil
 import socket
 import subprocess
-import sys
 import time
 import uuid
 from base64 import urlsafe_b64encode
@@ -16,12 +15,13 @@ from typing import Self
 
 from filelock import FileLock, Timeout
 
+from willbuy.demo.kafka_jars import VERSION, kafka_jars
 from willbuy.schemas.errors import WillbuyError
 
-VERSION = "4.1.2"
+__all__ = ["HOST", "VERSION", "LocalBroker"]
+
 HOST = "127.0.0.1"
 
-_ARTIFACTS = f"org.apache.kafka:kafka_2.13:{VERSION}+org.slf4j:slf4j-simple:1.7.36"
 _JVM = (
     "-Xmx768m",
     "-Xmn64m",
@@ -54,7 +54,7 @@ _CONFIG = {
     "broker.heartbeat.interval.ms": "500",
 }
 # Our end of stdin closes however we die, kill -9 included, and the process group then ends.
-_TETHER = 'exec 3<&0; (read _ <&3; kill 0) & exec "$@"'
+_DIE_WITH_PARENT = 'exec 3<&0; (read _ <&3; kill 0) & exec "$@"'
 
 
 class LocalBroker:
@@ -97,7 +97,7 @@ class LocalBroker:
 
     def start(self) -> None:
         """Return once clients can connect. After `stop`, the data and the ports are the same."""
-        java = [_java(), *_JVM, "-cp", _classpath()]
+        java = [_java(), *_JVM, "-cp", os.pathsep.join(map(str, kafka_jars()))]
         ports = _free_ports(self._ports | {"CONTROLLER": 0})
         self.folder.mkdir(parents=True, exist_ok=True)
         try:
@@ -153,7 +153,7 @@ class LocalBroker:
                 if subprocess.run(command, cwd=self.folder, stdout=log, stderr=log).returncode:
                     raise self._failure("could not format its data folder")
             self._process = subprocess.Popen(
-                ["/bin/sh", "-c", _TETHER, "kafka", *java, "kafka.Kafka", config.name],
+                ["/bin/sh", "-c", _DIE_WITH_PARENT, "kafka", *java, "kafka.Kafka", config.name],
                 cwd=self.folder,
                 stdin=subprocess.PIPE,
                 stdout=log,
@@ -207,33 +207,3 @@ def _java() -> str:
         "The local Kafka needs Java 17 or newer, on the PATH or in JAVA_HOME. Install it with "
         "`apt install default-jre-headless` or `brew install openjdk`."
     )
-
-
-def _classpath() -> str:
-    """Give Kafka's jars, downloading them on first use."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "willbuy"
-    jars = cache.absolute() / f"kafka-{VERSION}"
-    if not jars.exists():
-        cache.mkdir(parents=True, exist_ok=True)
-        with FileLock(cache / "lock"):
-            if not jars.exists():
-                _download(jars)
-    return str(jars / "*")
-
-
-def _download(jars: Path) -> None:
-    import jgo
-
-    print(f"Fetching Apache Kafka {VERSION} (45 MB, once) into {jars}", file=sys.stderr)
-    partial = jars.with_name("partial")
-    shutil.rmtree(partial, ignore_errors=True)
-    partial.mkdir()
-    try:
-        for artifact in jgo.resolve(_ARTIFACTS):
-            shutil.copy(artifact.resolve(), partial)
-    except Exception as error:  # jgo has no error type of its own.
-        raise WillbuyError(
-            f"Kafka could not be fetched from Maven Central: {error}\nCheck the network and try "
-            f"again, or copy {jars} from a machine that has it."
-        ) from None
-    partial.rename(jars)
