@@ -1,8 +1,10 @@
 """Decide from what the topics hold whether a replay may write to them, and from where."""
 
+import zlib
 from collections.abc import Mapping
 
 import msgspec
+import polars as pl
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 
 from willbuy.schemas.errors import WillbuyError
@@ -17,6 +19,25 @@ _AFRESH = (
 )
 
 
+class EventDigest:
+    """Identifies a sequence of events, by which an interrupted replay knows its own data.
+
+    It must outlast upgrades. So it takes only the fields that every event has, as plain bytes, and
+    does not depend on how the events are cut into frames.
+    """
+
+    def __init__(self) -> None:
+        self._checksums = [0] * 4
+
+    def update(self, frame: pl.DataFrame) -> None:
+        texts = [(frame[name] + "\0").str.join("").item().encode() for name in ("session", "item")]
+        numbers = [frame[name].to_numpy().astype("<i8").tobytes() for name in ("ts", "kind")]
+        self._checksums = list(map(zlib.crc32, texts + numbers, self._checksums))
+
+    def hexdigest(self) -> str:
+        return "".join(f"{checksum:08x}" for checksum in self._checksums)
+
+
 async def starting_mark(
     settings: Settings, topics: Mapping[str, int], opening: ReplayWatermark
 ) -> ReplayWatermark:
@@ -24,7 +45,7 @@ async def starting_mark(
     found = await _last_mark(settings, topics)
     if found is None:
         return opening
-    if found.replay == opening.replay:
+    if _is_same_replay(found.replay, opening.replay):
         if found.end:
             raise WillbuyError(f"This data has already been replayed into this stream. {_AFRESH}")
         return found
@@ -39,6 +60,15 @@ async def starting_mark(
             f"{format_instant(found.time)}. {_AFRESH}"
         )
     return opening
+
+
+def _is_same_replay(found: str, own: str) -> bool:
+    """Compare names of the form size-first-last-digest.
+
+    Release 0.1 wrote a digest of 8 digits that cannot be computed again, so there the rest decides.
+    """
+    summary, _, digest = found.rpartition("-")
+    return found == own or (len(digest) == 8 and summary == own.rpartition("-")[0])
 
 
 async def _last_mark(settings: Settings, topics: Mapping[str, int]) -> ReplayWatermark | None:

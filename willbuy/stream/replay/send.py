@@ -7,7 +7,6 @@ record is the same mark, which says where to resume, and a second replay shuts t
 import asyncio
 import math
 import time
-import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
@@ -27,7 +26,7 @@ from willbuy.stream.kafka.topics import Topic, ensure_topics
 from willbuy.stream.replay.encoding import by_topic, check_readable, encode
 from willbuy.stream.replay.marks import MARK_KEY, ReplayWatermark
 from willbuy.stream.replay.period import period_filter
-from willbuy.stream.replay.resuming import starting_mark
+from willbuy.stream.replay.resuming import EventDigest, starting_mark
 
 SLICE = 40_000
 """The most events between two marks."""
@@ -66,13 +65,13 @@ async def replay(
     async with producer(settings, transactional_id=f"{names[0]}.willbuy-replay") as client:
         mark = await starting_mark(settings, topics, opening)
         on_progress(Progress(mark.sent, end.sent, mark.time))
-        parcels = (
-            _Parcel(_batches(client, frame, after, settings, topics), after, urgent)
+        slices = (
+            _Slice(_batches(client, frame, after, settings, topics), after, urgent)
             for frame, after, urgent in _slices(map(keep, log.frames()), mark, end, speed, start)
         )
         try:
             await _send(
-                client, parcels, lambda at: on_progress(Progress(at.sent, end.sent, at.time))
+                client, slices, lambda at: on_progress(Progress(at.sent, end.sent, at.time))
             )
         except ProducerFenced:
             raise WillbuyError(
@@ -86,14 +85,14 @@ def _survey(
     frames: Iterable[pl.DataFrame], settings: Settings
 ) -> tuple[ReplayWatermark, ReplayWatermark]:
     """Give the marks that open and end a replay of these events."""
-    digest, size, first, last = 0, 0, MAX_TIME, MIN_TIME
+    digest, size, first, last = EventDigest(), 0, MAX_TIME, MIN_TIME
     for frame in filter(len, frames):
         check_readable(frame, settings)
-        digest = zlib.crc32(frame.hash_rows().to_numpy().tobytes(), digest)
+        digest.update(frame)
         size, first, last = size + len(frame), min(first, frame["ts"][0]), frame["ts"][-1]
     if not size:
         raise WillbuyError("There is nothing to replay. Check --from and --until.")
-    name = f"{size}-{first}-{last}-{digest:08x}"
+    name = f"{size}-{first}-{last}-{digest.hexdigest()}"
     end = ReplayWatermark(time=last + settings.timeout_ms + 1, end=True, replay=name, sent=size)
     return ReplayWatermark(time=first, replay=name), end
 
@@ -105,7 +104,7 @@ def _slices(
     speed: float,
     start: int,
 ) -> Iterator[tuple[pl.DataFrame, ReplayWatermark, bool]]:
-    """Give events as they fall due, each lot with the mark after it and whether to commit there."""
+    """Give events as they fall due, in slices, each with its mark and whether to commit there."""
     yield _NOTHING, opening, True
     sent, skip, began = opening.sent, opening.sent, time.monotonic()
     origin = max(opening.time, start)  # Visits under way at `start` are caught up with at once.
@@ -131,7 +130,7 @@ def _slices(
 
 
 @dataclass(frozen=True, slots=True)
-class _Parcel:
+class _Slice:
     batches: list[Batch]
     mark: ReplayWatermark
     commit: bool
@@ -158,20 +157,20 @@ def _batches(
 
 async def _send(
     client: AIOKafkaProducer,
-    parcels: Iterator[_Parcel],
+    slices: Iterator[_Slice],
     on_commit: Callable[[ReplayWatermark], None],
 ) -> None:
-    """Send each parcel while a thread prepares the next."""
+    """Send each slice while a thread prepares the next."""
     loop, deadline = asyncio.get_running_loop(), None
-    coming = loop.run_in_executor(None, next, parcels, None)
-    while parcel := await coming:
-        coming = loop.run_in_executor(None, next, parcels, None)
+    coming = loop.run_in_executor(None, next, slices, None)
+    while piece := await coming:
+        coming = loop.run_in_executor(None, next, slices, None)
         if deadline is None:
             await client.begin_transaction()
             deadline = loop.time() + _COMMIT_SECONDS
-        await send_all(client, parcel.batches)
-        if parcel.commit or loop.time() > deadline:
+        await send_all(client, piece.batches)
+        if piece.commit or loop.time() > deadline:
             async with patience("committing"):
                 await client.commit_transaction()
             deadline = None
-            on_commit(parcel.mark)
+            on_commit(piece.mark)
