@@ -6,13 +6,21 @@ from typing import Any
 
 import msgspec
 import numpy as np
-import xgboost
 from scipy import sparse
 
 from willbuy.engine.kernel import Array
 from willbuy.engine.models.predictors import NODE, TREE, Inputs, Trees, logit
 from willbuy.offline.training.examples import Rows
 from willbuy.offline.training.run import Run
+from willbuy.schemas.errors import WillbuyError
+
+try:
+    import xgboost
+except ValueError as error:  # XGBoostError, which cannot be imported then.
+    raise WillbuyError(
+        "Training needs XGBoost, which could not load its library. It needs OpenMP: on macOS, run "
+        f"`brew install libomp`. XGBoost says: {str(error).strip().splitlines()[-1]}"
+    ) from None
 
 _MANY_ROWS = 20_000
 _BATCH = 50_000  # visits whose input is built at once
