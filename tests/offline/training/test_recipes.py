@@ -19,6 +19,18 @@ from willbuy.offline.training.tuning import tune_cascade
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.times import MAX_TIME, MIN_TIME
 
+# The least AUC, the least share of the best score, and the most calibration error (true
+# probabilities would show about 0.009). The paper's recipes score lower here because Algorithm 1
+# has 120 thresholds to set from some 200 buyers.
+BOUNDS = {
+    "default": (0.71, 0.15, 0.013),
+    "paper-gbm": (0.71, 0.095, 0.013),
+    "paper-nn-plain": (0.70, 0.08, 0.018),
+    "paper-nn": (0.70, 0.08, 0.015),
+    "paper-nn-pruned": (0.71, 0.11, 0.015),
+    "paper": (0.71, 0.12, 0.015),
+}
+
 
 def assert_calibrated(scored):
     """Allow for the noise of both the tuning's buyers and these."""
@@ -44,9 +56,9 @@ def test_every_recipe_learns_and_is_calibrated_also_where_pruning_drops(name, da
     cascade = Model.from_files(files).finished
     scored = ScoredExamples.of(cascade, test)
     quality = scored.quality()
-    # Algorithm 1 has 120 thresholds to set from some 200 buyers here, so its scores are low.
-    assert quality.auc > 0.65 and quality.score > 0.05 * quality.max_score
-    assert quality.calibration_error < 0.018  # True probabilities would show about half that.
+    auc, share_of_best, calibration_error = BOUNDS[name]
+    assert quality.auc > auc and quality.score > share_of_best * quality.max_score
+    assert quality.calibration_error < calibration_error
     assert_calibrated(scored)
     assert 0 < cascade.score(test.features).item_probability.max() <= 1
     assert abs(item_gap(cascade, test)) < 0.1  # three standard errors, on some 200 items
