@@ -12,9 +12,6 @@ from hypothesis import strategies as st
 from willbuy.engine.sessions.events import Events
 from willbuy.ingest.decoding import Decoder
 from willbuy.ingest.files.reader import read_log
-from willbuy.ingest.mapping import Mapping
-from willbuy.ingest.records import find_fields
-from willbuy.ingest.validation import check
 from willbuy.schemas.events import BUY, CART, CLICK
 from willbuy.schemas.settings import Settings
 from willbuy.stream.kafka import clients as kafka
@@ -38,9 +35,10 @@ def table(decoded, *columns):
 
 def test_our_own_messages_give_their_events():
     cart = {"session": 7, "ts": T, "item": "007", "type": "cart", "user": 2**70, "labelled": False}
-    assert decode(CLICKED | {"category": 3}, cart).events.to_frame().rows() == [
-        ("7", "42", "3", "", T, CLICK, True, 0, 0),
-        ("7", "007", "", str(2**70), T, CART, False, 0, 0),
+    columns = "session", "item", "category", "user", "ts", "kind", "labelled"
+    assert table(decode(CLICKED | {"category": 3}, cart), *columns) == [
+        ("7", "42", "3", "", T, CLICK, True),
+        ("7", "007", "", str(2**70), T, CART, False),
     ]
     buy = decode(CLICKED | {"price": 2.5, "quantity": 2}, topic="buys")
     assert table(buy, "kind", "price", "quantity") == [(BUY, 2.5, 2)]
@@ -51,8 +49,8 @@ def test_an_empty_batch_gives_nothing():
 
 
 def test_one_topic_carries_every_kind_and_other_types_are_ignored():
-    types = ("view_item", "page_view", "add_to_cart", "Purchase", None)
-    messages = [CLICKED | {"type": each} for each in types] + [{"type": "login"}]
+    types = ("view_item", "scroll", "add_to_cart", "Purchase", None)
+    messages = [CLICKED | {"type": each} for each in types] + [{"type": "rated"}]
     decoded = decode(*messages, topic="buys", clicks_topic="all", buys_topic="all")
     assert table(decoded, "kind") == [(CLICK,), (CART,), (BUY,), (CLICK,)]
     assert (decoded.records.tolist(), decoded.ignored, decoded.rejects) == ([0, 2, 3, 4], 2, [])
@@ -77,11 +75,10 @@ def test_a_setting_may_give_one_of_our_names_another_role():
 @pytest.mark.parametrize(
     ("bad", "cause"),
     [
-        (None, "empty"),
         (b"", "empty"),
         (b'{"session":', "json"),
         (b"[1]", "json"),
-        (b'{"session":"\xff"}', "json"),
+        (value(CLICKED).replace(b"42", b"\xff"), "encoding"),
         (value(CLICKED) * 2, "json"),
         (b"\0\0\0\0\x07\x027\x0442", "avro"),
         (b"\0\0\0\0\x07\0\x0a\x017", "protobuf"),
@@ -92,16 +89,14 @@ def test_a_setting_may_give_one_of_our_names_another_role():
         (CLICKED | {"item": True}, "wrong_type"),
         (CLICKED | {"item": 1.5}, "wrong_type"),
         (CLICKED | {"item": 2e18}, "wrong_type"),
-        (CLICKED | {"session": {"id": 1}}, "wrong_type"),
+        (CLICKED | {"session": {"a": 1}}, "wrong_type"),
         (CLICKED | {"type": ["view"]}, "wrong_type"),
         (CLICKED | {"labelled": "perhaps"}, "wrong_type"),
-        (CLICKED | {"type": "buy", "price": "free"}, "bad_number"),
-        (CLICKED | {"type": "buy", "price": 1e300}, "bad_number"),
         (CLICKED | {"ts": "yesterday"}, "bad_time"),
         (CLICKED | {"ts": "0001-01-01T00:00:00+14:00"}, "bad_time"),
         (CLICKED | {"ts": 10**30}, "bad_time"),
         (CLICKED | {"ts": "01/02/2020 10:00"}, "ambiguous_date"),
-        (CLICKED | {"user": "a\0b"}, "bad_id"),
+        (CLICKED | {"item": "a\0b"}, "bad_id"),
         (CLICKED | {"item": "é" * 257}, "too_long"),
         (CLICKED | {"items": [1] * 1001}, "too_many_items"),
         (CLICKED | {"note": "x" * 2**20}, "too_large"),
@@ -119,8 +114,6 @@ def test_a_bad_record_is_rejected_with_its_cause_and_the_rest_go_on(bad, cause):
 
 def test_a_huge_id_is_not_copied_to_every_item_of_its_order():
     order = CLICKED | {"session": "s" * 900_000, "user": [0] * 9000, "items": [1] * 1000}
-    cells = find_fields([value(order)], [0], Mapping.of(Settings())).cells()
-    assert cells.rows.estimated_size() < 2**20
     assert len(decode(order).rejects) == 1
 
 
@@ -129,6 +122,7 @@ def test_records_at_the_limits_are_taken():
     assert not decode(deep, CLICKED | {"item": "é" * 256}, CLICKED | {"items": [1] * 1000}).rejects
 
 
+DECODERS = {carts: Decoder(Settings(carts=carts)) for carts in (True, False)}
 JUNK = st.sampled_from(
     [None, True, 1.5, 7.0, -3, 2**64, "", "\0", "\0\0x", [], {"a": 1}, "é" * 200]
 )
@@ -160,19 +154,23 @@ VALUES = st.one_of(
 
 @examples(max_examples=100)
 @given(st.lists(VALUES, min_size=1, max_size=5), st.sampled_from(["clicks", "buys"]), st.booleans())
-def test_the_short_cuts_give_what_the_rules_give_for_each_record_alone(values, topic, carts):
-    settings = Settings(carts=carts)
-    mapping, kind = Mapping.of(settings), BUY if topic == "buys" else CLICK
-    alone = [
-        check(find_fields([each], [at], mapping).cells(), mapping, kind)
-        for at, each in enumerate(values)
+def test_a_batch_gives_what_each_of_its_records_gives_alone(values, topic, carts):
+    decoder = DECODERS[carts]
+    decoded, alone = (
+        decoder.decode(values, topic),
+        [decoder.decode([each], topic) for each in values],
+    )
+    assert decoded.events.to_frame().rows() == [
+        row for each in alone for row in each.events.to_frame().rows()
     ]
-    decoded, expected = Decoder(settings).decode(values, topic), pl.concat(e.events for e in alone)
-    assert decoded.events.to_frame().rows() == expected.drop("record").rows()
-    assert decoded.records.tolist() == expected["record"].to_list()
-    assert decoded.rejects == [fault for each in alone for fault in each.faults]
-    assert decoded.ignored == sum(sum(each.ignored.values()) for each in alone)
-    assert len(set(decoded.records)) + len(decoded.rejects) + decoded.ignored == len(values)
+    assert decoded.records.tolist() == [at for at, each in enumerate(alone) for _ in each.records]
+    assert decoded.rejects == [
+        (at, *why) for at, each in enumerate(alone) for _, *why in each.rejects
+    ]
+    assert decoded.ignored == sum(each.ignored for each in alone)
+    for each in alone:
+        assert len(each.events) or each.ignored or each.rejects
+        assert len(each.rejects) <= 1 and not (each.rejects and (len(each.events) or each.ignored))
 
 
 def test_a_real_export_gives_the_same_events_as_a_file_and_on_a_topic(real_data):

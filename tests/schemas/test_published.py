@@ -7,7 +7,6 @@ import jsonschema
 import pytest
 
 from willbuy.ingest.decoding import Decoder
-from willbuy.ingest.mapping import USUAL_FIELDS, USUAL_TYPES
 from willbuy.schemas.events import BUY
 from willbuy.schemas.published import MESSAGES, json_schema
 from willbuy.schemas.settings import Settings
@@ -30,12 +29,6 @@ def test_the_manuals_example_fits_the_schema(topic):
     assert not validator.is_valid({})
     if topic in ("clicks", "buys"):
         assert len(Decoder(Settings()).decode([example.encode()], topic).events) == 1
-
-
-def test_the_manual_lists_every_usual_name():
-    manual = (DOCS / "input.md").read_text("utf-8")
-    for names in (*USUAL_FIELDS.values(), *USUAL_TYPES.values()):
-        assert names == "labelled" or ", ".join(f"`{name}`" for name in names.split()) in manual
 
 
 def test_the_manuals_order_is_read_with_the_manuals_settings():

@@ -1,153 +1,363 @@
-"""The rules that turn cells of text into events, whatever file or topic they came from."""
+"""The rules that turn cells into events, whatever file, topic or frame they came from."""
 
-import functools
-from dataclasses import dataclass
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-import polars as pl
+import numpy as np
 
-from willbuy.engine.sessions.events import TABLE, TEXTS
-from willbuy.ingest.mapping import REQUIRED, Mapping
-from willbuy.ingest.times import needs_date_order, parse_times
-from willbuy.schemas.events import BUY, MAX_ID_BYTES
-
-NUMBERS = ("time", "price", "quantity")
-
-WRONG_TYPE = "\0\0"
-"""Begins a cell whose value had the wrong type. That matters only in a row that needs it."""
-
-RowError = tuple[int, str, str]
-"""A record's number, a short cause, and a sentence about it."""
-
-_DEFAULTS = (
-    dict.fromkeys(TEXTS, pl.lit(""))
-    | {"ts": pl.col("ts"), "kind": pl.col("kind"), "labelled": pl.lit(True)}
-    | dict.fromkeys(("price", "quantity"), pl.lit(0, pl.Float32))
-    | {name: pl.lit(0, TABLE[name]) for name in ("visit_number", "first_seen")}
+from willbuy.engine.kernel import Array, kernel
+from willbuy.engine.sessions.events import TEXTS, Events
+from willbuy.ingest import times, values
+from willbuy.ingest.cells import (
+    ABSENT,
+    EMPTY,
+    NESTED,
+    NOT_A_NUMBER,
+    NUMBER,
+    TEXT,
+    Cells,
+    RawRows,
+    RowError,
 )
+from willbuy.ingest.mapping import (
+    COLUMN_OF,
+    COLUMNS,
+    ITEM,
+    ITEMS,
+    LABELS,
+    SESSION,
+    TIME,
+    TYPE,
+    USER,
+    Mapping,
+    flag_of,
+)
+from willbuy.ingest.values import BAD_VALUE, GARBLED, WRONG_TYPE
+from willbuy.schemas.events import BUY, CLICK, IDENTIFY, KINDS, MAX_ID_BYTES
+
+NO_TYPE, NO_ID, NO_ITEM, TOMBSTONE = "(no type)", "(no visitor id)", "(no item)", "(tombstone)"
+HARMLESS = {
+    NO_TYPE: "with no event type",
+    NO_ID: "with no visitor id",
+    NO_ITEM: "with no item",
+    TOMBSTONE: "that are tombstones",
+}
+"""The causes for which a record is ignored and not bad. They are counted beside ignored types."""
+OTHER_TYPES = "(other types)"
+MAX_TYPES = 100
+
+# What becomes of a row. From _BAD on, the number also tells the column at fault.
+_KEPT, _MERGED, _OTHER_TYPE, _NO_TYPE, _NO_ID, _NO_ITEM, _SWITCHED_OFF, _BAD = range(8)
+_CAUSES = {_NO_TYPE: NO_TYPE, _NO_ID: NO_ID, _NO_ITEM: NO_ITEM}
+_PAGE, _SOURCE, _MEDIUM = (COLUMN_OF[name] for name in ("page", "source", "medium"))
+_RANGES = {"amount": (-3e38, 3e38), "count": (0.0, 2.0**31 - 1)}
+_SEPARATOR = np.frombuffer(b" / ", np.uint8)
+_ERRORS = {
+    WRONG_TYPE: ("wrong_type", "The {field} cannot be {value}."),
+    values.TOO_LONG: ("too_long", f"The {{field}} is longer than {MAX_ID_BYTES} bytes."),
+    values.HAS_NUL: ("bad_id", "The {field} holds a NUL or half of a character."),
+    values.ROUNDED: (
+        "bad_id",
+        "A spreadsheet has rounded the {field} to {value}. Export ids as text.",
+    ),
+    GARBLED: (
+        "encoding",
+        "The {field} is in another encoding. Set --encoding for files, for example to cp1252.",
+    ),
+    BAD_VALUE: (
+        "bad_time",
+        "{value} is not a date and time since 1990. Use ISO 8601 or epoch milliseconds.",
+    ),
+}
+_AMBIGUOUS = (
+    "ambiguous_date",
+    "Day and month are ambiguous in {value}. Set --date-order to dmy or mdy.",
+)
+_MISSING = "missing_field", "The {field} is missing. If it has another name, set {flag}."
 
 
-@dataclass(frozen=True, slots=True)
-class RawRows:
-    """A `record` number and a text column for each role found. An order takes several rows."""
+class Source(NamedTuple):
+    """What a file or topic says about its records."""
 
-    rows: pl.DataFrame
-    faults: list[RowError]  # records that could not be split into cells
-    taken: dict[str, str]  # the shop's name for each role
-    notes: tuple[str, ...] = ()
+    kind: int = CLICK  # of a record that has no type
+    has_types: bool = False  # Then such a record is ignored, unless it is in willbuy's own shape.
+    has_sessions: bool = True  # If not, the user stands in for the session.
+    rejects_missing: bool = False  # whether to reject, not ignore, what has no field for id or item
 
 
 @dataclass(frozen=True, slots=True)
 class ValidatedRows:
-    events: pl.DataFrame  # a TABLE with `record`
-    faults: list[RowError]  # one for each bad record, in order
-    ignored: dict[str, int]  # records by event type
+    events: Events
+    records: Array  # each event's record
+    is_further_item: Array  # by event
+    types: list[str]  # the distinct event types
+    type_codes: Array  # each event's place in those, or -1
+    errors: list[RowError]  # one for each bad record, in order
+    ignored: Counter[str] = field(default_factory=Counter)  # by event type or harmless cause
+    incomplete: Counter[tuple[int, str]] = field(default_factory=Counter)  # by kind and cause
+    emptied: Counter[str] = field(default_factory=Counter)  # values, by field
 
-
-def check(cells: RawRows, mapping: Mapping, kind: int) -> ValidatedRows:
-    """Keep the records that are right in every row. `kind` is that of a row with no type."""
-    rows = cells.rows
-    ignored: dict[str, int] = {}
-    if "type" in rows:
-        rows, ignored = _with_kinds(rows, mapping, kind, cells.faults)
-    else:
-        rows = rows.with_columns(kind=pl.lit(kind, pl.UInt8))
-    # Only what the messages carry is kept, so that a replayed log equals the log.
-    is_buy = pl.col("kind") == BUY
-    needs = {"price": is_buy, "quantity": is_buy, "category": ~is_buy, "labelled": ~is_buy}
-    rows = rows.with_columns(
-        *(pl.when(needs[role]).then(role) for role in needs if role in rows),
-        *(pl.lit(None, pl.String).alias(role) for role in REQUIRED if role not in rows),
-    )
-    amounts = [role for role in ("price", "quantity") if role in rows]
-    rows = rows.with_columns(
-        *(_numbers(rows[role]).alias(f"{role}_number") for role in amounts),
-        ts=parse_times(rows["time"], mapping.date_order),
-    )
-
-    rules = _rules(frozenset(rows.columns), mapping.date_order)
-    broken = rows.select(wrong.alias(str(at)) for at, (wrong, _, _) in enumerate(rules))
-    first = {fault[0]: fault for fault in reversed(cells.faults)}
-    for wrong, (_, cause, (role, detail)) in zip(broken, rules, strict=True):
-        if wrong.any():
-            for record, text in rows["record", role].filter(wrong).iter_rows():
-                if record not in first:
-                    shown = repr((text or "").removeprefix(WRONG_TYPE)[:40])
-                    first[record] = record, cause, detail.replace("{}", shown)
-    if faults := sorted(first.values()):
-        rows = rows.filter(~pl.col("record").is_in(list(first)))
-
-    given = {role: pl.col(role).fill_null("") for role in TEXTS if role in rows}
-    given |= {role: pl.col(f"{role}_number").fill_null(0) for role in amounts}
-    if "labelled" in rows:
-        given["labelled"] = pl.col("labelled").str.to_lowercase().ne_missing("false")
-    return ValidatedRows(
-        rows.select("record", **_DEFAULTS | given)["record", *TABLE], faults, ignored
-    )
-
-
-def _with_kinds(
-    rows: pl.DataFrame, mapping: Mapping, kind: int, faults: list[RowError]
-) -> tuple[pl.DataFrame, dict[str, int]]:
-    """Add `kind`, and take out the records of other types."""
-    names = [name for name in rows["type"].unique() if name and not name.startswith(WRONG_TYPE)]
-    kinds = {name: mapping.kind(name) for name in names}
-    told = rows["type"].replace_strict(kinds | {"": kind}, default=kind, return_dtype=pl.UInt8)
-    rows = rows.with_columns(kind=told)
-    if not told.has_nulls():
-        return rows, {}
-    is_sound = ~pl.col("record").is_in([record for record, _, _ in faults])
-    others = rows.filter(told.is_null(), is_sound, pl.col("record").is_first_distinct())
-    return rows.drop_nulls("kind"), dict(others["type"].str.head(40).value_counts().rows())
-
-
-@functools.cache
-def _rules(columns: frozenset[str], date_order: str) -> list[tuple[pl.Expr, str, tuple[str, str]]]:
-    """List what can be wrong with a row: the cause, the cell and a sentence. The first counts."""
-    rules = []
-
-    def rule(role: str, wrong: pl.Expr, cause: str, detail: str) -> None:
-        if role in columns:
-            rules.append((wrong, cause, (role, detail)))
-
-    for role in (*TEXTS, *NUMBERS, "type", "labelled"):
-        wrong = pl.col(role).str.starts_with(WRONG_TYPE)
-        rule(role, wrong, "wrong_type", f"The {role} cannot be {{}}.")
-    for role in (*REQUIRED, "type"):
-        empty = pl.col(role) == "" if role == "type" else pl.col(role).fill_null("") == ""
-        detail = f"The {role} is missing. If it has another name, set --{role}-field."
-        rule(role, empty, "missing_field", detail)
-    for role in TEXTS:
-        text = pl.col(role)
-        too_long = text.str.len_bytes() > MAX_ID_BYTES
-        rule(role, too_long, "too_long", f"The {role} is longer than {MAX_ID_BYTES} bytes.")
-        rule(role, text.str.contains("\0", literal=True), "bad_id", f"The {role} holds a NUL.")
-    unread = pl.col("ts").is_null()
-    if date_order == "auto":
-        ambiguous = needs_date_order(pl.when(unread).then("time"))
-        detail = "Day and month are ambiguous in {}. Set --date-order to dmy or mdy."
-        rule("time", ambiguous, "ambiguous_date", detail)
-    detail = "{} is not a date and time since 1990. Use ISO 8601 or epoch milliseconds."
-    rule("time", unread, "bad_time", detail)
-    for role in ("price", "quantity"):
-        wrong = (pl.col(role) != "") & ~pl.col(f"{role}_number").is_finite().fill_null(False)
-        rule(role, wrong, "bad_number", f"The {role} {{}} is not a number.")
-    wrong = ~pl.col("labelled").str.to_lowercase().is_in(["true", "false", ""])
-    rule("labelled", wrong, "wrong_type", "labelled is {}, not true or false.")
-    return rules
-
-
-def _numbers(texts: pl.Series) -> pl.Series:
-    """Read 1234.5, and also 1234,5 or 1.234,50 € or $1,234.50."""
-    numbers = texts.cast(pl.Float64, strict=False)
-    if numbers.null_count() > texts.null_count():
-        bare = pl.col("text").str.replace_all(r"[\p{Sc}\s'’]|^[A-Z]{3}|[A-Z]{3}$", "")
-        grouped = bare.str.contains(r"^-?[1-9]\d{0,2}(,\d{2,3})*,\d{3}(\.\d*)?$")
-        pointed = (
-            pl.when(grouped)
-            .then(bare.str.replace_all(",", ""))
-            .when(bare.str.contains(r",|\..*\."))
-            .then(bare.str.replace_all(".", "", literal=True).str.replace(",", "."))
-            .otherwise(bare)
+    def count_types(self) -> Counter[tuple[str, int]]:
+        """Count the events by their type, which may be empty, and their kind."""
+        counts = np.bincount((self.type_codes + 1) * len(KINDS) + self.events.rows["kind"])
+        names, pairs = (
+            ["", *self.types],
+            (divmod(at, len(KINDS)) for at in counts.nonzero()[0].tolist()),
         )
-        numbers = texts.to_frame("text").select(pointed.cast(pl.Float64, strict=False)).to_series()
-    return numbers.cast(pl.Float32)
+        return Counter(
+            {(names[at], kind): int(counts[at * len(KINDS) + kind]) for at, kind in pairs}
+        )
+
+
+class _Rules(NamedTuple):
+    """What the kernels need of the mapping and of the tables of fields and kinds."""
+
+    own_ranks: Array  # by column
+    only_in_own_shape: Array  # by column
+    is_essential: Array  # by column: whether a bad value costs the record
+    is_dropped: Array  # by kind and column: whether that kind does not keep the field
+    needs_item: Array  # by kind
+    is_off: Array  # by kind: whether the settings pass over it, even if a file's name tells it
+
+
+class Validator:
+    def __init__(self, mapping: Mapping) -> None:
+        self.mapping = mapping
+        columns = range(len(COLUMNS))
+        is_dropped = np.array([[f.of_item and not k.needs_item for f in COLUMNS] for k in KINDS])
+        is_dropped[BUY, [COLUMN_OF["category"], COLUMN_OF["labelled"]]] = True
+        self._rules = _Rules(
+            np.array([mapping.own_rank(column) for column in columns]),
+            np.array([column in mapping.only_in_own_shape for column in columns]),
+            np.array([column <= TYPE or COLUMNS[column].type == "flag" for column in columns]),
+            is_dropped,
+            np.array([kind.needs_item for kind in KINDS]),
+            np.array([kind.code in mapping.unused_kinds for kind in KINDS]),
+        )
+
+    def validate(self, rows: RawRows, source: Source, date_order: str) -> ValidatedRows:
+        """Keep the records that are right in every row. This uses up the cells."""
+        text, cells, size = rows.text, rows.cells, len(rows.cells)
+        # 1. Tell each row's kind, and clear the cells that it does not need.
+        values.check_texts(text, cells, TYPE)
+        codes, firsts = values.distinct_texts(text, cells, TYPE)
+        types = [rows.text_of(row, TYPE) for row in firsts.tolist()]
+        told = [self.mapping.kind(name, own) for name in types for own in (False, True)]
+        kinds_of = np.array([-1 if kind is None else kind for kind in told], np.int64)
+        kinds, fates = np.zeros(size, np.uint8), np.zeros(size, np.uint8)
+        is_own, is_used = np.zeros(size, bool), np.zeros(len(COLUMNS), bool)
+        _classify(cells, codes, kinds_of, source, self._rules, kinds, fates, is_own, is_used)
+
+        # 2. Read the values. One that cannot be read is marked in its cell.
+        used = {column for column, flag in enumerate(is_used.tolist()) if flag} - {TYPE, ITEMS}
+        numbers = {}
+        for column in sorted(used | {TIME}):
+            if (read := _read_column(text, cells, column, date_order)) is not None:
+                numbers[COLUMNS[column].name] = read
+
+        # 3. Judge the rows, and gather the events.
+        emptied = np.zeros(len(COLUMNS), np.int64)
+        further, rules = rows.is_further_item, self._rules
+        _judge(cells, rows.records, further, kinds, is_own, source, rules, fates, emptied)
+        kept = np.flatnonzero(fates == _KEPT)
+        names = [name for name in TEXTS if COLUMN_OF[name] in used | {SESSION}]
+        columns = np.array([COLUMN_OF[name] for name in names])
+        joined = _join_texts(text, cells, kept, columns, _PAGE, _SOURCE, _MEDIUM).tobytes()
+        numbers = {name: each[kept] for name, each in (numbers | {"kind": kinds}).items()}
+        events = Events.of(joined, len(kept), names, **numbers)
+        result = ValidatedRows(
+            events, rows.records[kept], further[kept], types, codes[kept], list(rows.errors)
+        )
+        if rows.tombstones:
+            result.ignored[TOMBSTONE] = rows.tombstones
+        if emptied.any():
+            result.emptied.update({LABELS[at]: int(emptied[at]) for at in np.flatnonzero(emptied)})
+        if len(kept) < size:
+            _count_left_out(rows, fates, kinds, codes, types, result)
+            bad = np.flatnonzero(fates >= _BAD).tolist()
+            result.errors.extend(
+                _error(rows, row, int(fates[row]) - _BAD, date_order) for row in bad
+            )
+            result.errors.sort()
+        return result
+
+
+def add_bounded(total: Counter[str], more: Counter[str]) -> None:
+    """Add counts by event type. A field of ids that is taken for the type must not fill memory."""
+    for name, count in more.most_common():
+        has_room = name in total or len(total) < MAX_TYPES or name in HARMLESS
+        total[name if has_room else OTHER_TYPES] += count
+
+
+def _read_column(text: Array, cells: Cells, column: int, date_order: str) -> Array | None:
+    """Give a column's numbers, or check its texts."""
+    field_type = COLUMNS[column].type
+    if field_type == "flag":
+        return values.read_flags(text, cells, column)
+    if field_type in _RANGES:
+        return values.read_amounts(text, cells, column, *_RANGES[field_type])
+    if field_type == "time":
+        read = times.read_times(text, cells, column, date_order)
+        if (is_unread := read == times.UNREADABLE).any():
+            cells["form"][is_unread, column], read[is_unread] = BAD_VALUE, 0
+        return read
+    if column == _PAGE:
+        values.cut_to_paths(text, cells, column)
+    values.check_texts(text, cells, column)
+    return None
+
+
+def _count_left_out(
+    rows: RawRows, fates: Array, kinds: Array, codes: Array, types: list[str], to: ValidatedRows
+) -> None:
+    counts = np.bincount(codes[fates == _OTHER_TYPE], minlength=len(types)).tolist()
+    ignored = Counter[str]()
+    for name, count in zip(types, counts, strict=True):
+        ignored[name[:60]] += count
+    for fate, cause in _CAUSES.items():
+        for kind, count in enumerate(np.bincount(kinds[fates == fate]).tolist()):
+            ignored[cause] += count
+            if count and fate != _NO_TYPE:
+                to.incomplete[kind, cause] = count
+    for kind, count in enumerate(np.bincount(kinds[fates == _SWITCHED_OFF]).tolist()):
+        ignored[KINDS[kind].name] += count
+    add_bounded(to.ignored, +ignored)
+
+
+def _error(rows: RawRows, row: int, column: int, date_order: str) -> RowError:
+    form, value = int(rows.cells[row, column]["form"]), rows.text_of(row, column)[:40]
+    cause, detail = _ERRORS.get(WRONG_TYPE if form == NESTED else form, _MISSING)
+    if form == BAD_VALUE and date_order == "auto" and re.match(times.YEAR_LAST, value):
+        cause, detail = _AMBIGUOUS
+    shown = {"{": "an object", "[": "an array"}.get(value, repr(value))
+    detail = detail.format(field=LABELS[column], value=shown, flag=flag_of(column))
+    return RowError(int(rows.records[row]), cause, detail)
+
+
+@kernel
+def _classify(
+    cells: Cells,
+    codes: Array,
+    kinds_of: Array,
+    source: Source,
+    rules: _Rules,
+    kinds: Array,
+    fates: Array,
+    is_own: Array,
+    is_used: Array,
+) -> None:
+    own_ranks, only_in_own_shape, is_dropped = (
+        rules.own_ranks,
+        rules.only_in_own_shape,
+        rules.is_dropped,
+    )
+    for row in range(len(cells)):
+        own = cells[row, TIME].form != ABSENT
+        for column in range(TYPE + 1):
+            own &= cells[row, column].form == ABSENT or cells[row, column].rank == own_ranks[column]
+        for column in range(cells.shape[1] * (not own)):
+            if only_in_own_shape[column] and cells[row, column].rank == own_ranks[column]:
+                cells[row, column].form = ABSENT
+
+        kind, form = source.kind, cells[row, TYPE].form
+        if form > NUMBER:
+            fates[row] = _BAD + TYPE
+        elif form >= TEXT:
+            kind = kinds_of[2 * codes[row] + own]
+            fates[row] = _OTHER_TYPE if kind < 0 else _KEPT
+        elif not own and (source.has_types or (form != ABSENT and kind == CLICK)):
+            fates[row] = _NO_TYPE
+        elif rules.is_off[kind]:
+            fates[row] = _SWITCHED_OFF
+        kinds[row], is_own[row] = max(kind, 0), own
+
+        if not source.has_sessions and kind != BUY:
+            cells[row, SESSION] = cells[row, USER]
+        for column in range(cells.shape[1]):
+            if column != TYPE and (fates[row] != _KEPT or is_dropped[kinds[row], column]):
+                cells[row, column].form = ABSENT
+            is_used[column] |= cells[row, column].form > EMPTY
+
+
+@kernel
+def _judge(
+    cells: Cells,
+    records: Array,
+    is_further_item: Array,
+    kinds: Array,
+    is_own: Array,
+    source: Source,
+    rules: _Rules,
+    fates: Array,
+    emptied: Array,
+) -> None:
+    is_essential, needs_item = rules.is_essential, rules.needs_item
+    first = 0  # the first row of this record
+    for row in range(len(cells)):
+        if records[row] != records[first]:
+            first = row
+        kind, fate = kinds[row], fates[row]
+        if fate == _KEPT:
+            has_session, has_user = (
+                cells[row, SESSION].form >= NESTED,
+                TEXT <= cells[row, USER].form <= NUMBER,
+            )
+            missing = -1
+            if not (has_session or (kind == BUY and has_user)):
+                fate, missing = _NO_ID, SESSION
+            elif kind == IDENTIFY and not has_user:
+                fate, missing = _NO_ID, USER
+            elif needs_item[kind] and cells[row, ITEM].form < NESTED:
+                fate, missing = _NO_ITEM, ITEM
+            elif not TEXT <= cells[row, TIME].form <= NUMBER:
+                fate = _BAD + TIME
+            if missing >= 0 and source.rejects_missing:
+                has_array = missing == ITEM and cells[row, ITEMS].form != ABSENT
+                if is_own[row] or not (cells[row, missing].form != ABSENT or has_array):
+                    fate, cells[row, missing].form = _BAD + missing, ABSENT
+        for column in range(cells.shape[1] * (fate == _KEPT)):
+            form = cells[row, column].form
+            if form >= WRONG_TYPE and (is_essential[column] or form == GARBLED):
+                fate = _BAD + column
+                break
+        is_same_event = is_further_item[row] and fate < _BAD and fate != _NO_ITEM
+        fates[row] = _MERGED if is_same_event and (fate != _KEPT or not needs_item[kind]) else fate
+        if fates[first] >= _BAD and row > first:
+            fates[row] = _MERGED
+        elif fate >= _BAD and row > first:  # An order stands or falls with all of its items.
+            for column in range(cells.shape[1]):
+                cells[first, column] = cells[row, column]
+            fates[first + 1 : row + 1], fates[first] = _MERGED, fate
+
+    for row in range(len(cells)):
+        for column in range(cells.shape[1] * (fates[row] == _KEPT)):
+            form = cells[row, column].form
+            is_lost = form >= WRONG_TYPE or form in (NOT_A_NUMBER, NESTED)
+            emptied[column] += is_lost and not is_essential[column] and column != ITEMS
+
+
+@kernel
+def _join_texts(
+    text: Array, cells: Cells, rows: Array, columns: Array, page: int, source: int, medium: int
+) -> Array:
+    """Give the texts of the rows, each ending in a NUL."""
+    room = 0
+    for row in rows:
+        for column in columns:
+            room += min(cells[row, column].size, MAX_ID_BYTES) + 1
+        room += min(cells[row, medium].size, MAX_ID_BYTES) + len(_SEPARATOR)
+    joined, at = np.empty(room, np.uint8), 0
+    for row in rows:
+        for column in columns:
+            cell, more = cells[row, column], cells[row, medium]
+            if TEXT <= cell.form <= NUMBER:
+                at = values.copy_text(text, cell.start, cell.size, column == page, joined, at)
+                fits = cell.size + len(_SEPARATOR) + more.size <= MAX_ID_BYTES
+                if column == source and TEXT <= more.form <= NUMBER and fits:
+                    for byte in _SEPARATOR:
+                        joined[at], at = byte, at + 1
+                    at = values.copy_text(text, more.start, more.size, False, joined, at)
+            joined[at], at = 0, at + 1
+    return joined[:at]

@@ -29,10 +29,24 @@ KINDS: Final = (
     ),
     Kind(CART, "cart", "an addition to the cart", "click", True, "add_to_cart product_added"),
     Kind(BUY, "buy", "a bought item", "buy", True, "purchase transaction order order_completed"),
-    Kind(UNCART, "uncart", "a removal from the cart", "context", True, ""),
-    Kind(CHECKOUT, "checkout", "a step of the checkout", "context", False, ""),
-    Kind(PAGE, "page", "any other page, or a search", "context", False, ""),
-    Kind(IDENTIFY, "identify", "a link from a session id to a user", "context", False, ""),
+    Kind(
+        UNCART,
+        "uncart",
+        "a removal from the cart",
+        "context",
+        True,
+        "remove_from_cart product_removed",
+    ),
+    Kind(
+        CHECKOUT,
+        "checkout",
+        "a step of the checkout",
+        "context",
+        False,
+        "begin_checkout checkout_started",
+    ),
+    Kind(PAGE, "page", "any other page, or a search", "context", False, "page_view page_viewed"),
+    Kind(IDENTIFY, "identify", "a link from a session id to a user", "context", False, "login"),
 )
 
 FieldType = Literal["text", "time", "amount", "count", "flag"]
@@ -43,6 +57,7 @@ class Field(NamedTuple):
     type: FieldType
     meaning: str
     usual_names: str = ""  # what shops also call it, best first
+    of_item: bool = False  # Each line of an order has its own.
 
 
 FIELDS: Final = (
@@ -60,23 +75,31 @@ FIELDS: Final = (
         "when it happened",
         "timestamp event_time event_timestamp datetime time occurred_at created_at date",
     ),
-    Field("item", "text", "the product's id", "item_id product_id sku product"),
+    Field("item", "text", "the product's id", "item_id product_id sku product", of_item=True),
     Field(
         "category",
         "text",
         "the product's category",
         "category_id item_category product_category category_code",
+        of_item=True,
     ),
     Field("user", "text", "the customer's id", "user_id customer_id visitor_id user_pseudo_id"),
-    Field("page", "text", "the page's path, without its query"),
-    Field("source", "text", "where the visitor came from, such as google / cpc"),
-    Field("price", "amount", "the price of one unit", "item_price unit_price"),
-    Field("quantity", "amount", "how many units", "qty"),
+    Field("page", "text", "the page's path, without its query", "page_path page_url page_location"),
+    Field("source", "text", "where the visitor came from, such as google / cpc", "utm_source"),
+    Field("price", "amount", "the price of one unit", "item_price unit_price", of_item=True),
+    Field("quantity", "amount", "how many units", "qty", of_item=True),
     Field("visit_number", "count", "which visit of this visitor it is, by the tracker's count"),
     Field("first_seen", "time", "when the tracker first saw this visitor"),
     Field("labelled", "flag", "false if the session's buys will not be sent"),
 )
 """A text that is absent is empty, a number 0, and a flag true."""
+
+READ_ONLY_FIELDS: Final = (
+    Field("type", "text", "the event type", "event_type event_name event action"),
+    Field("medium", "text", "the source's medium, which is joined to it", "utm_medium"),
+    Field("items", "text", "an array of items, or of events", "products line_items"),
+)
+"""What a record may also hold. These help to make events, and are no part of them."""
 
 MAX_ID_BYTES: Final = 512
 """The longest text of any field. None may hold a NUL character."""

@@ -20,13 +20,14 @@ from willbuy.schemas.settings import Settings
 T = 1_600_948_626_000  # 2020-09-24T11:57:06Z
 BIG = "2144415922528452715"
 EXPORT = f"""event_time,event_type,product_id,category_id,brand,price,user_id,user_session
-2020-09-24 11:57:06 UTC,view,007,{BIG},acme,31.9,u1,a
-2020-09-24 11:57:07 UTC,cart,7,{BIG},,31.9,u1,a
+2020-09-24 11:57:06 UTC,view,007,{BIG},acme,32.5,u1,a
+2020-09-24 11:57:07 UTC,cart,7,{BIG},,32.5,u1,a
 2020-09-24 11:57:08 UTC,purchase,{BIG},3,acme,12.5,,b
 """
+SHOWN = ["session", "item", "category", "user", "ts", "kind", "labelled", "price", "quantity"]
 EVENTS = [
-    ("a", "007", BIG, "u1", T, CLICK, True, 0, 0),
-    ("a", "7", BIG, "u1", T + 1000, CART, True, 0, 0),
+    ("a", "007", BIG, "u1", T, CLICK, True, 32.5, 0),
+    ("a", "7", BIG, "u1", T + 1000, CART, True, 32.5, 0),
     ("b", BIG, "", "", T + 2000, BUY, True, 12.5, 0),
 ]
 CLICKS = "2,2020-09-24T11:57:07.000Z,11,S\n1,2020-09-24T11:57:06.000Z,10,0\n"
@@ -78,7 +79,7 @@ def read(tmp_path):
 def rows(log):
     frame = pl.concat(log.frames())
     assert frame.schema == TABLE
-    return frame.rows()
+    return frame[SHOWN].rows()
 
 
 def lines(*records):
@@ -125,8 +126,10 @@ def test_ids_that_pandas_made_floats_are_whole_again_unless_digits_were_lost(rea
     frame = pd.DataFrame({"session": [1, 2], "ts": [T, T], "item": [7, 8], "user": [5, None]})
     for log in (read_frame(frame, Settings()), read({"log.csv": frame.to_csv()})):
         assert [row[3] for row in rows(log)] == ["5", ""]
+    log = read_frame(frame.assign(user=[int(BIG), None]).astype({"user": float}), Settings())
+    assert "Emptied 1 unreadable values: 'user' 1" in log.report()
     with pytest.raises(WillbuyError, match="wrong_type"):
-        read_frame(frame.assign(user=[int(BIG), None]).astype({"user": float}), Settings())
+        read_frame(frame.assign(item=[int(BIG), 1]).astype({"item": float}), Settings())
 
 
 def test_retailrocket_has_visitors_in_place_of_sessions(read):
@@ -140,7 +143,7 @@ def test_a_ga4_export_gives_an_event_for_each_item(tmp_path, name):
     common = {"event_timestamp": T * 1000, "user_pseudo_id": "1.5"}
     items = [{"item_id": "a", "price": 2.5}, {"item_id": "b", "price": 1.0}]
     text = lines(
-        common | {"event_name": "page_view", "items": []},
+        common | {"event_name": "scroll", "items": []},
         common | {"event_name": "view_item", "items": items[:1]},
         common | {"event_name": "purchase", "items": items},
     )
@@ -148,8 +151,8 @@ def test_a_ga4_export_gives_an_event_for_each_item(tmp_path, name):
     pl.read_ndjson(text.encode()).write_parquet(tmp_path / "events.parquet")
     log = read_log([tmp_path / name], Settings())
     found = [(row[0], row[1], row[5], row[7]) for row in rows(log)]
-    assert found == [("1.5", "a", CLICK, 0), ("1.5", "a", BUY, 2.5), ("1.5", "b", BUY, 1)]
-    assert "Ignored 1 rows of other types: 'page_view' 1" in log.report()
+    assert found == [("1.5", "a", CLICK, 2.5), ("1.5", "a", BUY, 2.5), ("1.5", "b", BUY, 1)]
+    assert "Ignored 1 rows of other types: 'scroll' 1" in log.report()
 
 
 def test_a_log_with_only_user_ids_takes_them_as_sessions(read):
@@ -189,10 +192,10 @@ def test_clicks_without_buys_are_unlabelled(read):
 
 
 def test_the_report_says_what_was_taken_and_found(read):
-    report = read({"events.csv": EXPORT + EXPORT.replace("view", "remove_from_cart")}).report()
+    report = read({"events.csv": EXPORT + EXPORT.replace("view", "add_to_wishlist")}).report()
     assert "session = user_session, time = event_time, item = product_id" in report
     assert "1 clicks, 2 carts, 2 buys, 2 sessions, from 2020-09-24T11:57:06.000Z to" in report
-    assert "'remove_from_cart' 1" in report
+    assert "'add_to_wishlist' 1" in report
 
 
 def test_the_test_file_and_readme_of_yoochoose_are_not_training_data(read, tmp_path):
@@ -216,16 +219,13 @@ def test_a_folder_of_daily_folders_is_read_whole(read):
 @pytest.mark.parametrize(
     ("row", "cause"),
     [
-        (f",{T},i", "missing_field"),
-        (f"NULL,{T},i", "missing_field"),
-        (f"s,{T}", "missing_field"),
+        ("s,,i", "missing_field"),
         (f"s,{T},i,j", "columns"),
         (f's,{T},"i', "quotes"),
         (f's,{T},"i"j', "quotes"),
         ("s,2020-02-30T00:00:00Z,i", "bad_time"),
         ("s,2020-09-24,i", "bad_time"),
         ("s,0,i", "bad_time"),
-        ("s,2999-01-01T00:00:00Z,i", "future"),
         (f"s,{T},i\0", "bad_id"),
         (f"s,{T},2.14442E+18", "bad_id"),
         (f"s,{T},{'é' * 257}", "too_long"),
@@ -277,7 +277,7 @@ def test_ids_with_thousands_separators_are_pointed_out(read):
         ("log.parquet", b"PAR1 and no more", "cannot be read"),
         ("log.json", b'[{"session": 1}]', "one event a line"),
         ("log.csv.gz", gzip.compress(GOOD.encode() + b"x" * 10**7), "line 302 is longer"),
-        ("log.dat", f"s,{T},i,purchase\n".encode(), "Name the columns in a header"),
+        ("log.dat", f"s,{T},i,purchase\n".encode(), "--columns"),
         ("log.csv", (GOOD + 'a","b\n' * 50_000).encode(), "quotes do not pair up from line 302"),
         ("notes.md", b"", "holds no log files"),
     ],

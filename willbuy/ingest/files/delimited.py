@@ -1,4 +1,8 @@
-"""CSV and its kin, split into cells."""
+"""CSV and its kin, split into columns of text.
+
+Polars does the splitting. The standard library takes over for a block with quoted line breaks or
+stray quotes, where polars would lose the line numbers or the rest of the block.
+"""
 
 import csv
 import re
@@ -6,21 +10,22 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
+import numpy as np
 import polars as pl
 
-from willbuy.engine.sessions.events import TEXTS
-from willbuy.ingest.files.tables import choose_columns
-from willbuy.ingest.mapping import REQUIRED, Mapping, plain
+from willbuy.engine.kernel import Array
+from willbuy.ingest.cells import RowError
+from willbuy.ingest.files.tables import is_wanted
+from willbuy.ingest.mapping import COLUMNS, TIME, Mapping
 from willbuy.ingest.times import parse_times
-from willbuy.ingest.validation import RawRows, RowError
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.events import BUY, MAX_RECORD_BYTES
 
 _SEPARATORS = ",;\t|"
-_TITLE_LINES = 30
-_AS_FLOAT = r"^[0-9]+\.0$"  # as pandas writes every id of a column that has a gap
-_NULLS = ["", "NULL", "null", "\\N", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "None", "(not set)"]
-_NULLS += ["#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!"]
+_TITLE_LINES, _SAMPLE_LINES = 30, 1000
+_AS_FLOAT = r"^\s*[0-9]+\.0\s*$"  # as pandas writes every id of a column that has a gap
+_CLICK_COLUMNS = ["session", "ts", "item", "category"]
+_BUY_COLUMNS = ["session", "ts", "item", "price", "quantity"]
 
 
 class _Line(NamedTuple):
@@ -31,160 +36,199 @@ class _Line(NamedTuple):
     cells: list[str]
 
 
+class TextTable(NamedTuple):
+    table: pl.DataFrame
+    records: Array  # each row's line
+    errors: list[RowError]
+    notes: list[str]
+
+
 @dataclass(frozen=True, slots=True)
 class Layout:
     separator: str
     above: int  # lines above the first row: a title and the header
-    width: int
-    places: dict[str, int]  # by role
-    taken: dict[str, str]
+    names: list[str]
 
     @classmethod
     def of(cls, text: str, mapping: Mapping, kind: int | None) -> Self:
-        """Find the header, or else the first row in YOOCHOOSE's order of columns."""
+        """Find the header, or else the first row of a file whose columns are known."""
         if "\0" in text[:4]:
             raise WillbuyError("this is not text in the encoding set. Try --encoding utf-16.")
-        lines = text[:MAX_RECORD_BYTES].split("\n", _TITLE_LINES)[:_TITLE_LINES]
+        lines = text[:MAX_RECORD_BYTES].split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES]
         rows = [
-            _Line(above, separator, [cell.strip() for cell in _cells_of(line, separator)])
-            for above, line in enumerate(lines)
+            _Line(above, separator, _cells_of(line, separator))
+            for above, line in enumerate(lines[:_TITLE_LINES])
             for separator in [each for each in _SEPARATORS if each in line] or " "
         ]
         rows = [row for row in rows if len(row.cells) > 1]
 
         def likeness(row: _Line) -> tuple[int, int]:
-            return len(mapping.columns(row.cells)), len(row.cells)
+            nodes = [mapping.node(cell) for cell in row.cells]
+            fields = {column for node in nodes for column in node.ranks or [-1] * node.holds_json}
+            return len(fields), len(row.cells)
 
-        above, separator, header = max(rows, key=likeness, default=_Line(0, ",", lines[:1]))
-        if len(mapping.columns(header)) < 2 and (first := _first_event(rows, mapping)):
-            above, separator, cells = first
-            is_buys = kind == BUY if kind is not None else len(cells) > 4 and bool(cells[4])
-            roles = [*REQUIRED, *(("price", "quantity") if is_buys else ("category",))]
-            if not any(cells[len(roles) :]):
-                places = {role: place for place, role in enumerate(roles)}
-                taken = {role: f"column {place + 1}" for role, place in places.items()}
-                return cls(separator, above, len(roles), places, taken)
-        taken = choose_columns(header, mapping)
-        for name in taken.values():
-            if header.count(name) > 1:
+        header = max(rows, key=likeness, default=_Line(0, ",", lines[:1]))
+        if _has_time(header.cells).any() or likeness(header)[0] < 2:
+            given = mapping.given("columns")
+            if first := _first_event(rows, bool(given)):
+                sample = [_cells_of(line, first.separator) for line in lines[first.above :]]
+                names = _fitted(given, first) if given else _yoochoose(sample, mapping, kind)
+                return cls(first.separator, first.above, names)
+        for name in header.cells:
+            if header.cells.count(name) > 1 and mapping.node(name).ranks:
                 raise WillbuyError(f"two columns are named {name!r}. Rename one of them.")
-        dates = [name for name in header if plain(name) == "date"]
-        if dates and plain(taken["time"]) == "time":
-            taken["date"] = dates[0]
-        places = {role: header.index(name) for role, name in taken.items()}
-        return cls(separator, above + 1, len(header), places, taken)
+        return cls(header.separator, header.above + 1, header.cells)
 
 
-def split_rows(blocks: Iterable[tuple[int, str]], layout: Layout) -> Iterator[RawRows]:
+def split_rows(
+    blocks: Iterable[tuple[int, str]], layout: Layout, mapping: Mapping
+) -> Iterator[TextTable]:
     """Split blocks of whole rows, each given with the number of its first line."""
-    above = layout.above
+    above, width = layout.above, len(layout.names)
+    places = {name: at for at, name in enumerate(layout.names) if is_wanted(name, mapping)}
+    wanted = [*places.values(), width]
     for line, text in blocks:
         text, line, above = text.split("\n", above)[-1], line + above, 0
-        rows, faults = _split_quickly(text, line, layout) or _split_with_care(text, line, layout)
-        roles = pl.col(list(layout.places))
-        rows = rows.with_columns(pl.exclude("record").str.strip_chars())
-        rows = rows.with_columns(pl.when(~roles.is_in(_NULLS)).then(roles))
-        is_header = pl.col("time").eq_missing(layout.taken["time"])  # as in files joined by `cat`
-        rows = rows.filter(pl.any_horizontal(roles.is_not_null()) & ~is_header)
-
-        detail = f"The row has more than {layout.width} columns. Quote cells that hold a separator."
-        faults += [(at, "columns", detail) for at in rows.filter(pl.col("spare") != "")["record"]]
-        if "\ufffd" in text:
-            garbled = rows.filter(pl.any_horizontal(roles.str.contains("\ufffd")))["record"]
-            detail = "The text is in another encoding. Set --encoding, for example to cp1252."
-            faults += [(at, "encoding", detail) for at in garbled]
-        if plain(layout.taken.get("type", "type")) != "type":  # Only our own clicks may have none.
-            rows = rows.with_columns(pl.col("type").fill_null(""))
-        if "date" in rows:
-            is_clock = pl.col("time").str.contains("^[0-9]{1,2}:")
-            whole = pl.concat_str("date", "time", separator=" ")
-            rows = rows.with_columns(time=pl.when(is_clock).then(whole).otherwise("time"))
-        yield _with_ids_as_typed(RawRows(rows.drop("spare"), faults, layout.taken), text)
+        table, records, errors = _split_quickly(text, line, layout, wanted) or _split_with_care(
+            text, line, layout, wanted
+        )
+        is_long = (table[str(width)].str.strip_chars() != "").fill_null(False).to_numpy()
+        detail = f"The row has more than {width} columns. Quote cells that hold a separator."
+        errors += [RowError(at, "columns", detail) for at in records[is_long].tolist()]
+        table, keep = table.select(**{name: str(at) for name, at in places.items()}), ~is_long
+        for name in places:
+            if (
+                TIME in mapping.node(name).ranks
+            ):  # Files that were joined by `cat` repeat the header.
+                keep = keep & table[name].ne_missing(name).to_numpy()
+        if places and not keep.all():
+            table, records = table.filter(keep), records[keep]
+        table, notes = _with_ids_as_typed(table, mapping)
+        yield TextTable(table, records, errors, notes)
 
 
-def _with_ids_as_typed(cells: RawRows, text: str) -> RawRows:
-    """Undo, refuse or point out what programs do to ids that they take for numbers."""
-    rows, faults, notes = cells.rows, list(cells.faults), []
-    for role in filter(rows.__contains__, TEXTS):
-        ids, sample = rows[role], rows[role].drop_nulls().head(100)
-        if len(sample) and all(each.str.contains(_AS_FLOAT).all() for each in (sample, ids)):
-            rows = rows.with_columns(ids.str.strip_suffix(".0"))
-        if "+" in text:
-            rounded = rows.filter(ids.str.contains(r"^[0-9]([.,][0-9]+)?[Ee]\+[0-9]+$"))
-            detail = f"A spreadsheet has rounded the {role}, as in 2.1E+18. Export ids as text."
-            faults += [(at, "bad_id", detail) for at in rounded["record"]]
-        if sample.str.contains(r"^[1-9][0-9]{0,2}([,.'\s][0-9]{3})+$").any():
-            notes.append(f"Mind: the {role} ids are read as text, thousands separators and all.")
-    return RawRows(rows, faults, cells.taken, tuple(notes))
+def _with_ids_as_typed(table: pl.DataFrame, mapping: Mapping) -> tuple[pl.DataFrame, list[str]]:
+    """Undo or point out what programs do to ids that they take for numbers."""
+    notes = []
+    for ids in table:
+        if any(COLUMNS[column].type == "text" for column in mapping.node(ids.name).ranks):
+            sample = ids.drop_nulls().head(100)
+            if sample.str.contains(_AS_FLOAT).any() and not ids.str.contains(r"\.([^0]|0\S)").any():
+                table = table.with_columns(ids.str.replace(r"^\s*([0-9]+)\.0\s*$", "$1"))
+            if sample.str.contains(r"^\s*[1-9][0-9]{0,2}([,.'\s][0-9]{3})+\s*$").any():
+                notes.append(f"Mind: {ids.name} is read as text, thousands separators and all.")
+    return table, notes
 
 
 def _split_quickly(
-    text: str, line: int, layout: Layout
-) -> tuple[pl.DataFrame, list[RowError]] | None:
+    text: str, line: int, layout: Layout, wanted: list[int]
+) -> tuple[pl.DataFrame, Array, list[RowError]] | None:
     """Split with polars, if each line is one well-formed row."""
     if f'{layout.separator} "' in text:
         return None
-    places = layout.places | {"spare": layout.width}
-    header = layout.separator.join(map(str, range(layout.width + 1)))
+    records = np.arange(line, line + text.count("\n"))
+    if 8 * len(records) > len(text):  # Most lines are blank, and each would take a row's memory.
+        lines = pl.Series([text]).str.split("\n").explode()[:-1]
+        is_full = lines.str.len_bytes() > len(layout.names)
+        text, records = (lines.filter(is_full) + "\n").str.join("").item(), records[is_full]
+    header = layout.separator.join(map(str, range(len(layout.names) + 1)))
     try:
-        rows = pl.read_csv(
+        table = pl.read_csv(
             f"{header}\n{text}".encode(),
             separator=layout.separator,
-            columns=sorted(set(places.values())),
+            columns=sorted(wanted),
             infer_schema=False,
             truncate_ragged_lines=True,
         )
     except pl.exceptions.PolarsError:
         return None
-    if len(rows) != text.count("\n"):
-        return None
-    cells = {role: pl.col(str(place)) for role, place in places.items()}
-    return rows.select(record=pl.int_range(line, line + len(rows)), **cells), []
+    return (table, records, []) if len(table) == len(records) else None
 
 
-def _split_with_care(text: str, line: int, layout: Layout) -> tuple[pl.DataFrame, list[RowError]]:
+def _split_with_care(
+    text: str, line: int, layout: Layout, wanted: list[int]
+) -> tuple[pl.DataFrame, Array, list[RowError]]:
     """Split rows that span lines, and lose only its own line to a stray quote."""
-    lines, places = text.split("\n"), layout.places | {"spare": layout.width}
-    rows, faults, at, read_twice = [], [], 0, 0
+    lines = text.split("\n")
+    rows, records, errors, at, read_twice = [], [], [], 0, 0
     while at < len(lines):
         start = at
         rest = (lines[each] + "\n" for each in range(start, len(lines)))
         reader = csv.reader(rest, delimiter=layout.separator, skipinitialspace=True, strict=True)
         try:
             for cells in reader:
-                wanted = ("".join(cells[place : place + 1]) for place in places.values())
-                rows.append((line + at, *wanted))
+                if cells:
+                    rows.append(["".join(cells[place : place + 1]) for place in wanted])
+                    records.append(line + at)
                 at = start + reader.line_num
         except csv.Error as error:
-            faults.append((line + at, "quotes", f"The row's quotes do not pair up: {error}."))
+            errors.append(
+                RowError(line + at, "quotes", f"The row's quotes do not pair up: {error}.")
+            )
             at += 1
             if (read_twice := read_twice + start + reader.line_num - at) > 20 * len(lines) + 10**4:
-                raise WillbuyError(f"quotes do not pair up from line {faults[0][0]} on.") from None
-    schema = pl.Schema({"record": pl.Int64()} | dict.fromkeys(places, pl.String()))
-    return pl.DataFrame(rows, schema, orient="row"), faults
+                raise WillbuyError(f"quotes do not pair up from line {errors[0][0]} on.") from None
+    schema = pl.Schema(dict.fromkeys(map(str, wanted), pl.String()))
+    return pl.DataFrame(rows, schema, orient="row"), np.array(records, np.int64), errors
 
 
 def _cells_of(line: str, separator: str) -> list[str]:
     try:
-        return next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
     except csv.Error:
         return []
+    return [cell.strip() for cell in cells]
 
 
-def _first_event(rows: list[_Line], mapping: Mapping) -> _Line | None:
-    """Find where a file with no header begins: at a row with a time in its second cell."""
-    rows = [row for row in rows if len(row.cells) >= len(REQUIRED)]
-    times = pl.Series([row.cells[1] for row in rows], dtype=pl.String)
-    is_time = parse_times(times, "dmy").is_not_null() | parse_times(times, "mdy").is_not_null()
-    if not is_time.any():
-        return None
-    first = rows[is_time.to_list().index(True)]
-    if any(mapping.kind(cell) is not None for cell in first.cells):
-        return None  # YOOCHOOSE's layout has no event types.
+def _has_time(cells: list[str]) -> pl.Series:
+    texts = pl.Series(cells, dtype=pl.String)
+    return parse_times(texts, "dmy").is_not_null() | parse_times(texts, "mdy").is_not_null()
+
+
+def _first_event(rows: list[_Line], columns_given: bool) -> _Line | None:
+    """Find where a file with no header begins: at a row with a time, and no header above it."""
+    rows = [row for row in rows if len(row.cells) >= 3]
+    first = next((row for row in rows if _has_time(row.cells).any()), None)
+    if first is None:
+        return next(iter(rows), None) if columns_given else None
     for row in reversed(rows):  # Above it may lie broken rows, or a header with unknown names.
-        is_full = sum(map(bool, row.cells)) >= max(sum(map(bool, first.cells)), len(REQUIRED))
+        is_full = sum(map(bool, row.cells)) >= max(sum(map(bool, first.cells)) - 1, 3)
         if row.above < first.above and row.separator == first.separator and is_full:
+            if list(filter(None, row.cells)) == list(map(str, range(sum(map(bool, row.cells))))):
+                break  # pandas numbers the columns that have no names.
             if not re.search("[0-9]", row.cells[0] + row.cells[2]):
-                return None
+                return first if columns_given else None
             first = first._replace(above=row.above)
     return first
+
+
+def _fitted(names: list[str], first: _Line) -> list[str]:
+    if len(first.cells) < len(names) or any(first.cells[len(names) :]):
+        raise WillbuyError(
+            f"--columns has {len(names)} names, but line {first.above + 1} has {len(first.cells)} "
+            "columns. Name each, and give any name to those that are not needed."
+        )
+    return names
+
+
+def _yoochoose(sample: list[list[str]], mapping: Mapping, kind: int | None) -> list[str]:
+    """Name the columns of a file with no header, if it plainly has YOOCHOOSE's layout."""
+    rows = [cells for cells in sample if sum(map(bool, cells)) >= 3]
+    first = next((cells for cells in rows[:_TITLE_LINES] if _has_time(cells).any()), [])
+    has_index = len(first) > 4 and [cells[0] for cells in rows[:2]] == ["0", "1"]  # pandas' own
+    has_index &= first[2:3] != [] and ":" in first[2]
+    rows, first = [cells[has_index:] for cells in rows], first[has_index:]
+    is_buys = kind == BUY if kind is not None else len(first) > 4 and bool(first[4])
+    names = _BUY_COLUMNS if is_buys else _CLICK_COLUMNS
+    is_plain = _has_time(first[1:2]).any() and not any(first[len(names) :])
+    is_plain &= all(mapping.kind(cell) is None for cells in rows for cell in cells[2:])
+    if kind is None:  # With no name to go by, the values must look like YOOCHOOSE's too.
+        numbers = [first[0], *first[2:]] if first else []
+        is_plain &= ":" in "".join(first[1:2])
+        is_plain &= all(re.fullmatch(r"[0-9.,]*|S", cell) for cell in numbers)
+    if not is_plain:
+        raise WillbuyError(
+            "it has no header, and is not plainly in YOOCHOOSE's layout. Name its columns, as in "
+            f"--columns user,item,category,type,ts. Its first row is {','.join(first)[:200]!r}."
+        )
+    return ["index"] * has_index + names

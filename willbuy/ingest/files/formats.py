@@ -1,78 +1,155 @@
-"""One log file of any format, read block by block."""
+"""One file of any format, read block by block."""
 
+import bz2
 import gzip
 import io
+import lzma
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from itertools import chain
-from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
+import msgspec
+import numpy as np
 import polars as pl
 from polars.exceptions import PanicException, PolarsError
 
+from willbuy.ingest import snowplow
+from willbuy.ingest.cells import EMPTY, RawRows, bytes_array
 from willbuy.ingest.files.delimited import Layout, split_rows
-from willbuy.ingest.files.finding import kind_by_name
-from willbuy.ingest.files.tables import split_lines, split_table, wanted_columns
-from willbuy.ingest.mapping import Mapping
-from willbuy.ingest.validation import RawRows
+from willbuy.ingest.files.finding import LogFile
+from willbuy.ingest.files.tables import is_wanted, split_table
+from willbuy.ingest.mapping import TIME, Mapping, plain
+from willbuy.ingest.records import split_records
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.events import MAX_RECORD_BYTES
 
 BLOCK = 2**22  # characters
-_TABLE_ROWS = 250_000
-_DAMAGE = (OSError, EOFError, UnicodeError, zlib.error, PolarsError, PanicException)
+TABLE_ROWS = 100_000
+_JSON_BYTES = 2**20
+_DAMAGE = (OSError, EOFError, UnicodeError, zlib.error, lzma.LZMAError, PolarsError, PanicException)
+_COMPRESSED: dict[bytes, Any] = {b"\x1f\x8b": gzip, b"BZh": bz2, b"\xfd7zX": lzma}
 _FOREIGN = {
     b"7z\xbc\xaf": "this is an archive. Unpack it, and give the folder.",
+    b"\x28\xb5\x2f\xfd": "this is compressed with Zstandard. Unpack it: zstd -d",
     b"PK\x03\x04": "this is a workbook or an archive. Save it as CSV, or unpack it.",
     b"\xd0\xcf\x11\xe0": "this is a workbook. Save it as CSV.",
-    b"Obj\x01": "this is Avro, which is not read. Export Parquet, CSV or JSON Lines.",
+    b"Obj\x01": "this is an Avro file, which is not read. Export Parquet, CSV or JSON Lines.",
 }
+_REPLACEMENT = "\ufffd".encode()
 
 
-def split_file(path: Path, mapping: Mapping, encoding: str) -> Iterator[RawRows]:
+@dataclass(frozen=True, slots=True)
+class Block:
+    rows: RawRows
+    names: list[str]  # the file's columns, or the fields of a record
+    notes: list[str] = field(default_factory=list)
+
+
+def split_file(file: LogFile, mapping: Mapping) -> Iterator[Block]:
     """Tell the format by the content, and split the file into cells."""
     try:
-        with path.open("rb") as file:
-            magic = file.peek(4)[:4]
+        with file.path.open("rb") as raw:
+            magic = raw.peek(4)[:4]
             if magic in _FOREIGN:
                 raise WillbuyError(_FOREIGN[magic])
             if magic == b"PAR1":
-                yield from _split_parquet(path, mapping)
+                yield from split_frame(
+                    pl.scan_parquet(file.path, glob=False), mapping, file.columns, 1
+                )
                 return
-            stream = gzip.GzipFile(fileobj=file) if magic.startswith(b"\x1f\x8b") else file
-            with io.TextIOWrapper(stream, encoding, errors="replace") as text:
-                yield from _split_text(_blocks(text), mapping, kind_by_name(path))
+            codec = next(
+                (codec for start, codec in _COMPRESSED.items() if magic.startswith(start)), None
+            )
+            stream = codec.open(raw) if codec else raw
+            with io.TextIOWrapper(stream, mapping.settings.encoding, errors="replace") as text:
+                yield from _split_text(_blocks(text), file, mapping)
     except WillbuyError as error:
-        raise WillbuyError(f"{path}: {error}") from None
+        raise WillbuyError(f"{file.path}: {error}") from None
     except _DAMAGE as error:
         reason = str(error).partition("\n")[0]
-        raise WillbuyError(f"{path} cannot be read: {reason}. Check or export it again.") from None
+        raise WillbuyError(
+            f"{file.path} cannot be read: {reason}. Check or export it again."
+        ) from None
 
 
-def _split_parquet(path: Path, mapping: Mapping) -> Iterator[RawRows]:
-    table = pl.scan_parquet(path, glob=False)
-    table = table.select(pl.selectors.by_name(wanted_columns(table.collect_schema(), mapping)))
-    for start in range(0, table.select(pl.len()).collect().item(), _TABLE_ROWS):
-        yield split_table(table.slice(start, _TABLE_ROWS).collect(), start + 1, mapping)
+def split_frame(
+    frame: pl.LazyFrame, mapping: Mapping, constants: dict[str, str], first_row: int
+) -> Iterator[Block]:
+    names, size = frame.collect_schema().names(), frame.select(pl.len()).collect().item()
+    frame = frame.select(pl.selectors.by_name([name for name in names if is_wanted(name, mapping)]))
+    for start in range(0, size, TABLE_ROWS):
+        records = np.arange(start, min(size, start + TABLE_ROWS)) + first_row
+        table = _with_constants(frame.slice(start, TABLE_ROWS).collect(), constants, mapping)
+        yield Block(split_table(table, records, mapping), names)
 
 
 def _split_text(
-    blocks: Iterator[tuple[int, str]], mapping: Mapping, kind: int | None
-) -> Iterator[RawRows]:
-    line, start = next(((line, text) for line, text in blocks if not text.isspace()), (1, ""))
+    blocks: Iterator[tuple[int, str]], file: LogFile, mapping: Mapping
+) -> Iterator[Block]:
+    line, start = next(blocks, (1, ""))
     blocks = chain([(line, start)], blocks)
-    head = [each.strip() for each in start[:MAX_RECORD_BYTES].lstrip().split("\n", 5)[:5]]
-    if head[0] in ("[", "{") or head[0].startswith("[{"):
+    head = start[:MAX_RECORD_BYTES].lstrip().split("\n", 5)[:5]
+    if head[0].strip() in ("[", "{") or head[0].startswith("[{"):
         raise WillbuyError("this is one JSON document. Write one event a line: jq -c '.[]'")
-    if any(each.startswith("{") for each in head):
+    is_enriched = snowplow.is_enriched(start.lstrip("\n").partition("\n")[0].encode())
+    if is_enriched and not (mapping.tracker and mapping.tracker.tsv_columns):
+        raise WillbuyError("this looks like Snowplow's enriched TSV. Set --tracker snowplow.")
+    if is_enriched or any(each.lstrip().startswith("{") for each in head):
+        names: list[str] = []
+        with suppress(ValueError, RecursionError):
+            names = list(msgspec.json.decode(head[0], type=dict[str, msgspec.Raw]))
         for line, text in blocks:
-            lines = {
-                n: each for n, each in enumerate(text.encode().split(b"\n"), line) if each.strip()
-            }
-            yield split_lines(list(lines.values()), list(lines), mapping)
+            yield from (Block(rows, names) for rows in _split_lines(text, line, file, mapping))
     elif start:
-        yield from split_rows(blocks, Layout.of(start, mapping, kind))
+        layout = Layout.of(start, mapping, file.kind)
+        for table, records, errors, notes in split_rows(blocks, layout, mapping):
+            rows = split_table(_with_constants(table, file.columns, mapping), records, mapping)
+            if table.width and not (is_full := rows.cells["form"].max(axis=1) > EMPTY).all():
+                rows = rows[is_full]
+            if _REPLACEMENT[0] in rows.text:
+                rows = replace(rows, text=bytes_array(_garbled(rows.text.tobytes())))
+            yield Block(replace(rows, errors=rows.errors + errors), layout.names, notes)
+
+
+def _split_lines(text: str, line: int, file: LogFile, mapping: Mapping) -> Iterator[RawRows]:
+    """Split JSON Lines. Blank ones are passed over without an object for each."""
+    content = _garbled(text.encode())
+    stops = np.flatnonzero(np.frombuffer(content, np.uint8) == ord("\n")).astype(np.int32)
+    sizes = np.diff(stops, prepend=np.int32(-1)) - 1
+    places = np.flatnonzero(sizes)
+    more = msgspec.json.encode(_wanted_constants(file.columns, mapping))[1:]
+    for part in np.split(places, np.flatnonzero(np.diff(stops[places] // _JSON_BYTES)) + 1):
+        spans = zip(part.tolist(), stops[part].tolist(), sizes[part].tolist(), strict=True)
+        lines = {
+            at: value for at, stop, size in spans if (value := content[stop - size : stop]).strip()
+        }
+        values = list(lines.values())
+        if more != b"}":
+            values = [each.rstrip()[:-1] + b"," + more if b":" in each else each for each in values]
+        yield split_records(values, np.array([*lines], np.int64) + line, mapping)
+
+
+def _garbled(text: bytes) -> bytes:
+    """Make invalid again what could not be decoded, so that validation finds it."""
+    return text.replace(_REPLACEMENT, b"\xff" * len(_REPLACEMENT))
+
+
+def _wanted_constants(constants: dict[str, str], mapping: Mapping) -> dict[str, str]:
+    """Choose among a path's key=value parts. A time there is only the partition's day or hour."""
+    ranks = {name: mapping.node(name).ranks for name in constants}
+    return {name: value for name, value in constants.items() if ranks[name].keys() - {TIME}}
+
+
+def _with_constants(
+    table: pl.DataFrame, constants: dict[str, str], mapping: Mapping
+) -> pl.DataFrame:
+    wanted = _wanted_constants(constants, mapping)
+    wanted |= {name: value for name, value in constants.items() if plain(name) == "date"}
+    more = [pl.lit(value).alias(name) for name, value in wanted.items() if name not in table]
+    return table.with_columns(more) if table.width else table
 
 
 def _blocks(file: IO[str]) -> Iterator[tuple[int, str]]:
@@ -90,5 +167,6 @@ def _blocks(file: IO[str]) -> Iterator[tuple[int, str]]:
             if text.find("\n", at) - text.rfind("\n", 0, at) > MAX_RECORD_BYTES + 1:
                 line += text.count("\n", 0, at)
                 raise WillbuyError(f"line {line} is longer than {MAX_RECORD_BYTES:,} characters.")
-        yield line, text
+        if content := text.lstrip("\n") if not text.isspace() else "":
+            yield line + len(text) - len(content), content
         line += text.count("\n")

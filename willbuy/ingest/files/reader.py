@@ -1,45 +1,66 @@
-"""The one reader of a shop's logs.
+"""The one reader of a shop's files and data frames.
 
-A file is split into cells of text (files, delimited, records, tables), the cells are checked and
-made events (cells, times), and the events are put in time order (sorting).
+A file is split into cells (formats.py), the cells are validated and made events (validation.py),
+the events are checked as a whole (checks.py) and put in time order (sorting.py).
 """
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from willbuy.engine.sessions.events import Events
-from willbuy.ingest.files.finding import find_logs, kind_by_name
-from willbuy.ingest.files.formats import split_file
-from willbuy.ingest.files.report import Report
+from willbuy.ingest import checks
+from willbuy.ingest.cells import ABSENT, NOT_A_NUMBER, TEXT, RawRows
+from willbuy.ingest.files.finding import LogFile, find_files
+from willbuy.ingest.files.formats import Block, split_file, split_frame
 from willbuy.ingest.files.sorting import TimeSort
-from willbuy.ingest.files.tables import from_pandas, split_table, wanted_columns
-from willbuy.ingest.mapping import Mapping
+from willbuy.ingest.files.tables import from_pandas
+from willbuy.ingest.mapping import (
+    COLUMN_OF,
+    ITEM,
+    LABELS,
+    SESSION,
+    TIME,
+    TYPE,
+    USER,
+    Mapping,
+    flag_of,
+)
 from willbuy.ingest.prefetch import prefetch
+from willbuy.ingest.report import Report, some
 from willbuy.ingest.times import evident_date_order
-from willbuy.ingest.validation import RawRows, ValidatedRows, check
+from willbuy.ingest.validation import NO_ITEM, Source, Validator
 from willbuy.schemas.errors import WillbuyError
-from willbuy.schemas.events import BUY, CART, CLICK, MAX_AHEAD
+from willbuy.schemas.events import BUY, CLICK
 from willbuy.schemas.settings import Settings
-from willbuy.schemas.times import format_instant, wall_clock
+from willbuy.schemas.trackers import load_tracker
 
 
 class Log:
-    """ValidatedRows events in time order. It can be read any number of times."""
+    """A shop's events in time order. It can be read any number of times."""
 
     def __init__(self, events: TimeSort, report: Report) -> None:
-        self._events, self._report = events, report
-        self.size, self.bad_rows = report.kinds.total(), report.bad_rows
-        self.first, self.last = report.first, report.last
-        self.labelled = report.kinds[BUY] > 0
+        self._events, self.details = events, report
+        profile = report.profile
+        self.size, self.bad_rows = profile.size, report.bad.total()
+        self.first, self.last = profile.first, profile.last
+        self.labelled = profile.kinds[BUY] > 0
+        self.findings = checks.find_problems(report)
+        self._text = "\n".join([str(report), *(f"Mind: {each.text}" for each in self.findings)])
+        self._links_users = profile.links_users
 
     def frames(self) -> Iterator[pl.DataFrame]:
         """Give TABLEs of some 250,000 rows."""
         for frame in prefetch(self._events):
+            if not self._links_users and (is_alone := frame["session"] == "").any():
+                # No event ties a user to a session, so a buy's user can only be its session id.
+                frame = frame.with_columns(
+                    session=frame["user"].zip_with(is_alone, frame["session"])
+                )
             yield frame if self.labelled else frame.with_columns(labelled=False)
 
     def chunks(self, on_progress: Callable[[float], None] = lambda _: None) -> Iterator[Events]:
@@ -50,86 +71,146 @@ class Log:
             on_progress((done := done + len(frame)) / self.size)
 
     def report(self) -> str:
-        """Say which columns were taken, what was found and what was left out."""
-        return str(self._report)
+        """Say which columns were taken, what was found or left out, and what looks wrong."""
+        return self._text
+
+    def refuse_if_worthless(self) -> None:
+        settings = self.details.mapping.settings
+        stops = [each for each in self.findings if each.stops(settings.checks)]
+        if stops:
+            lines = [each.text for each in stops] + [str(self.details)]
+            if not any(each.level == checks.Level.UNREADABLE for each in stops):
+                lines.append(
+                    "`willbuy check` tells more. If this is as it should be, set --no-checks."
+                )
+            raise WillbuyError("\n".join(lines).strip())
 
 
 def read_log(paths: Sequence[Path], settings: Settings) -> Log:
-    """Read log files, or folders of them."""
-    files, passed_over = find_logs(paths)
-    reading = _Reading(settings, Report(passed_over))
+    """Read files, or folders of them, and refuse those that would give a worthless result."""
+    log = read_unchecked(paths, settings)
+    log.refuse_if_worthless()
+    return log
+
+
+def read_unchecked(paths: Sequence[Path], settings: Settings) -> Log:
+    reading = _Reading(settings)
+    files, doubtful, passed_over = find_files(
+        paths, reading.mapping, Path(settings.home).expanduser().resolve()
+    )
+    if unread := [file.path for file in doubtful if _may_hold_events(file, reading.mapping)]:
+        raise WillbuyError(
+            f"{some(unread)} may hold events too, but the name does not tell of which kind. Name "
+            "all the files to read, or move away those that are not to be read."
+        )
+    if passed_over := sorted(passed_over + [file.path for file in doubtful]):
+        reading.report.note(f"Passed over {some(passed_over, 50)}.")
     for file in files:
-        unit = "row" if file.suffix in (".parquet", ".pq") else "line"
-        blocks = prefetch(split_file(file, reading.mapping, settings.encoding))
-        reading.add(str(file), unit, blocks, kind_by_name(file))
-    return reading.finish(", ".join(map(str, paths)))
+        unit = "row" if file.path.suffix in (".parquet", ".pq") else "line"
+        reading.add(str(file.path), unit, prefetch(split_file(file, reading.mapping)), file.kind)
+    return reading.finish()
 
 
 def read_frame(frame: Any, settings: Settings) -> Log:
     """Read a polars or pandas data frame. Its rows are clicks unless a column tells their type."""
     table = frame.lazy().collect() if hasattr(type(frame), "lazy") else from_pandas(frame)
-    reading = _Reading(settings, Report([]))
+    reading = _Reading(settings)
     try:
-        table = table[wanted_columns(table.schema, reading.mapping)]
-        cells = split_table(table, 0, reading.mapping)
-    except (WillbuyError, pl.exceptions.PolarsError) as error:
-        raise WillbuyError(f"The data frame: {error}") from None
-    reading.add("the data frame", "row", [cells], CLICK)
-    return reading.finish("the data frame")
+        reading.add(
+            "the data frame", "row", split_frame(table.lazy(), reading.mapping, {}, 0), CLICK
+        )
+    except pl.exceptions.PolarsError as error:
+        raise WillbuyError(f"the data frame: {error}") from None
+    log = reading.finish()
+    log.refuse_if_worthless()
+    return log
 
 
 class _Reading:
-    def __init__(self, settings: Settings, report: Report) -> None:
-        self.mapping, self._carts = Mapping.of(settings), settings.carts
-        self._report, self._events = report, TimeSort()
-        self._horizon = wall_clock() + MAX_AHEAD
+    def __init__(self, settings: Settings) -> None:
+        self.mapping = Mapping(settings)
+        self.report, self._events = Report(self.mapping), TimeSort()
+        self._validator = Validator(self.mapping)
 
-    def add(self, source: str, unit: str, blocks: Iterable[RawRows], kind: int | None) -> None:
-        mapping, rows = self.mapping, 0
-        for cells in blocks:
-            rows += len(cells.rows) + len(cells.faults)
-            if kind is None:
-                kind = BUY if "quantity" in cells.taken and "type" not in cells.taken else CLICK
-            checked = check(cells, mapping, kind)
-            if any(cause == "ambiguous_date" for _, cause, _ in checked.faults):
-                mapping = replace(mapping, date_order=evident_date_order(cells.rows["time"]))
-                checked = check(cells, mapping, kind)
-            if kind == CART and not self._carts:
-                checked = _without_carts(checked)
-            checked = self._without_future(checked)
-            self._report.add(source, unit, cells, checked)
-            self._report.refuse_bad_rows(more_to_come=True)
-            self._events.add(checked.events.drop("record"))
-        if not rows:
-            self._report.notes.append(f"Mind: {source} has no rows.")
+    def add(self, name: str, unit: str, blocks: Iterable[Block], kind: int | None) -> None:
+        report, mapping = self.report, self.mapping
+        date_order: str = mapping.settings.date_order
+        present = np.zeros(len(LABELS), bool)  # the fields that the file has shown so far
+        has_types = kind is None and bool(mapping.tracker)
+        for block in blocks:
+            rows = block.rows
+            _refuse_other_tracker(name, block, mapping)
+            report.fields |= dict.fromkeys(block.names[:100] if len(report.fields) < 100 else ())
+            forms = rows.cells["form"].max(axis=0, initial=ABSENT)
+            present |= forms != ABSENT
+            has_types |= bool(forms[TYPE] >= TEXT)
+            if len(rows.cells) and not mapping.tracker:
+                missing = [SESSION] * (not (present[SESSION] or present[USER]))
+                if missing := missing + [TIME] * (not present[TIME]):
+                    raise _no_column(name, missing + [ITEM] * (not present[ITEM]), block.names)
+            if kind is None and len(rows.cells):
+                kind = BUY if present[COLUMN_OF["quantity"]] and not has_types else CLICK
+            if not has_types:  # A column with no values is as good as none.
+                rows.cells["form"][:, TYPE] *= forms[TYPE] > NOT_A_NUMBER
+            named = bool(mapping.tracker or mapping.given("session_field"))
+            source = Source(kind or CLICK, has_types, bool(present[SESSION]) or named)
+            if date_order == "auto":
+                date_order = _date_order_of(rows)
+            valid = self._validator.validate(rows, source, date_order)
+            if valid.ignored[NO_ITEM] and not (present[ITEM] or mapping.tracker):
+                raise _no_column(name, [ITEM], block.names)
+            report.add(name, unit, source, rows, valid)
+            for note in block.notes:
+                report.note(note)
+            checks.refuse_hopeless(report)
+            self._events.add(valid.events.to_frame())
+        if not present.any():
+            report.note(f"Mind: {name} has no rows.")
 
-    def finish(self, sources: str) -> Log:
-        self._report.refuse_bad_rows()
-        log = Log(self._events, self._report)
-        if not log.size:
-            advice = "If its event types have other names, set --click-types and --buy-types."
-            raise WillbuyError(
-                f"There are no events in {sources}. {advice}\n{log.report()}".strip()
-            )
-        if not log.labelled:
-            self._report.notes.append("There are no buys, so these clicks are unlabelled.")
-        return log
-
-    def _without_future(self, checked: ValidatedRows) -> ValidatedRows:
-        future = checked.events["ts"] > self._horizon
-        if not future.any():
-            return checked
-        faults = [
-            (record, "future", f"{format_instant(ts)} is ahead of this machine's clock.")
-            for record, ts in dict(checked.events.filter(future)["record", "ts"].rows()).items()
-        ]
-        return ValidatedRows(
-            checked.events.filter(~future), checked.faults + faults, checked.ignored
-        )
+    def finish(self) -> Log:
+        if self.report.profile.size and not self.report.profile.kinds[BUY]:
+            self.report.note("There are no buys, so these clicks are unlabelled.")
+        return Log(self._events, self.report)
 
 
-def _without_carts(checked: ValidatedRows) -> ValidatedRows:
-    """The mapping ignores carts by their type. These are carts by their file's name."""
-    is_cart = checked.events["kind"] == CART
-    ignored = Counter(checked.ignored) + Counter(cart=int(is_cart.sum()))
-    return ValidatedRows(checked.events.filter(~is_cart), checked.faults, ignored)
+def _date_order_of(rows: RawRows) -> str:
+    """Tell day from month, if this block has times that need it and shows which is which."""
+    cells = rows.cells[:, TIME]
+    places = np.flatnonzero((cells["form"] == TEXT) & (cells["size"] > 10))
+    marks = rows.text[cells["start"][places, None] + [1, 2]]
+    places = places[((marks >= ord("-")) & (marks <= ord("/"))).any(axis=1)]
+    if not len(places):
+        return "auto"
+    return evident_date_order(pl.Series([rows.text_of(row, TIME) for row in places.tolist()]))
+
+
+def _refuse_other_tracker(name: str, block: Block, mapping: Mapping) -> None:
+    """The usual names would read a tracker's export in part, and not always rightly."""
+    if not mapping.signatures:
+        return
+    marks = [sum({mapping.node(each).marks for each in block.names})]
+    if block.rows.marks is not None:
+        marks += np.unique(block.rows.marks).tolist()
+    if tracker := next(filter(None, map(mapping.tracker_of, marks)), None):
+        title = load_tracker(tracker).title
+        raise WillbuyError(f"{name} looks like events of {title}. Set --tracker {tracker}.")
+
+
+def _no_column(name: str, missing: list[int], names: list[str]) -> WillbuyError:
+    seen = some([repr(each[:40]) for each in names], 30) or "its fields"
+    return WillbuyError(
+        f"{name}: found no column for the {' or the '.join(LABELS[each] for each in missing)} "
+        f"among {seen}. Set {', '.join(map(flag_of, missing))}; a field inside another is written "
+        "like properties.product_id."
+    )
+
+
+def _may_hold_events(file: LogFile, mapping: Mapping) -> bool:
+    """Tell a table of events from one of products or customers, by having a visitor and a time."""
+    try:
+        for block in islice(split_file(file, mapping), 1):
+            has = block.rows.cells["form"].max(axis=0, initial=ABSENT) != ABSENT
+            return bool(has[TIME] and (has[SESSION] or (has[USER] and (has[ITEM] or has[TYPE]))))
+    except WillbuyError:
+        return True
+    return False

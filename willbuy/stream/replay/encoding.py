@@ -6,7 +6,7 @@ import polars as pl
 
 from willbuy.ingest.decoding import Decoder
 from willbuy.schemas.errors import WillbuyError
-from willbuy.schemas.events import BUY, CART
+from willbuy.schemas.events import BUY, CLICK, FIELDS, KINDS, Field
 from willbuy.schemas.settings import Settings
 
 Input = Literal["clicks", "buys"]
@@ -23,22 +23,28 @@ def encode(frame: pl.DataFrame, topic: Input) -> list[bytes]:
     """Give the message of each row of a TABLE."""
     if frame.is_empty():
         return []
-    types = {CART: "cart", BUY: "buy" if topic == "clicks" else None}
+    untyped = CLICK if topic == "clicks" else BUY
+    types = {kind.code: kind.name for kind in KINDS if kind.code != untyped}
     fields = frame.select(
-        "session",
-        pl.from_epoch("ts", "ms").dt.to_string("%Y-%m-%dT%H:%M:%S%.3fZ"),
-        "item",
-        *(pl.when(pl.col(name) != "").then(name) for name in ("category", "user")),
-        *(pl.when(pl.col(name) != 0).then(name) for name in ("price", "quantity")),
-        pl.when(~pl.col("labelled")).then("labelled"),
+        *map(_written, FIELDS),
         type=pl.col("kind").replace_strict(types, default=None, return_dtype=pl.String),
     )
     used = fields.select(column for column in fields if column.null_count() < len(column))
     messages = used.to_struct().struct.json_encode()
     if any(column.has_nulls() for column in used):
         # No id can match: inside a JSON string, every quote has a backslash before it.
-        messages = messages.str.replace_all(r',"[a-z]+":null', "")
+        messages = messages.str.replace_all(r',"[a-z_]+":null', "")
+        messages = messages.str.replace(r'^\{"[a-z_]+":null,', "{")
     return messages.cast(pl.Binary).to_list()
+
+
+def _written(field: Field) -> pl.Expr:
+    """Give a field as a message holds it, or null where it is absent."""
+    column = pl.col(field.name)
+    is_given = column != {"text": "", "flag": True}.get(field.type, 0)
+    if field.type == "time":
+        column = pl.from_epoch(column, "ms").dt.to_string("%Y-%m-%dT%H:%M:%S%.3fZ")
+    return pl.when(is_given).then(column)
 
 
 def check_readable(frame: pl.DataFrame, settings: Settings) -> None:

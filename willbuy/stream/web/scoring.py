@@ -9,9 +9,10 @@ from willbuy.engine.kernel import Array
 from willbuy.engine.messages import scores_of
 from willbuy.engine.sessions.events import Events, keys_of
 from willbuy.engine.sessions.visits import Visits, cut
+from willbuy.ingest.cells import ABSENT
 from willbuy.ingest.decoding import Decoder
-from willbuy.ingest.mapping import Mapping
-from willbuy.ingest.records import find_fields
+from willbuy.ingest.mapping import SESSION, TIME
+from willbuy.ingest.records import split_records
 from willbuy.schemas.events import MAX_ID_BYTES
 from willbuy.schemas.messages import Explained
 from willbuy.schemas.settings import Settings
@@ -55,7 +56,7 @@ class PostedClicks:
     """Scores clicks that are written like those of the topic."""
 
     def __init__(self, settings: Settings) -> None:
-        self._decoder, self._mapping = Decoder(settings), Mapping.of(settings)
+        self._decoder = Decoder(settings)
         self._timeout = settings.timeout_ms
 
     def score(self, state: WorkerState, body: bytes) -> Explained:
@@ -81,12 +82,13 @@ class PostedClicks:
     def _completed(self, clicks: list[dict[str, msgspec.Raw]]) -> list[bytes | None]:
         """Add a session and times, if no click has them: a usual pace, that ends now."""
         values = list(map(msgspec.json.encode, clicks))
-        given = find_fields(values, range(len(values)), self._mapping).columns
+        cells = split_records(values, np.arange(len(values)), self._decoder.mapping).cells
+        given = (cells["form"] != ABSENT).any(axis=0)
         gap, now = min(MINUTE, self._timeout // 2), wall_clock()
-        session = {} if "session" in given else {"session": ANONYMOUS}
+        session = {} if given[SESSION] else {"session": ANONYMOUS}
         times = range(now - gap * (len(clicks) - 1), now + 1, gap)
         return [
-            msgspec.json.encode({**click, **session, **({} if "time" in given else {"ts": ts})})
+            msgspec.json.encode({**click, **session, **({} if given[TIME] else {"ts": ts})})
             for click, ts in zip(clicks, times, strict=True)
         ]
 
