@@ -6,6 +6,7 @@ import polars as pl
 
 from tests.engine.features.slow_features import Row, Visit
 from tests.shops import START
+from willbuy.engine.sessions.counted import Counted
 from willbuy.engine.sessions.events import TABLE, Events
 from willbuy.engine.sessions.visits import cut
 from willbuy.schemas.events import BUY, CART, CLICK
@@ -33,6 +34,10 @@ def visits_from(rows):
     frame = pl.DataFrame(rows, ["session", "item", "category", "ts", "kind"], orient="row")
     events = Events.from_frame(frame.cast({name: TABLE[name] for name in frame.columns}))
     return cut(events, HOUR).visits.in_end_order()
+
+
+def at_ends(visits):
+    return Counted.at_ends(visits, HOUR)
 
 
 def plain(visits):

@@ -147,7 +147,7 @@ def test_another_timeout_a_damaged_file_and_a_newer_format_are_refused(home):
     (folder / part.chunks[0].file).write_bytes(b"not Parquet")
     with pytest.raises(WillbuyError, match=f"history drop {part.id}"):
         held(home)
-    (folder / "index.json").write_text('{"format": 2}')
+    (folder / "index.json").write_text('{"format":3}')
     with pytest.raises(WillbuyError, match="newer willbuy"):
         held(home)
 

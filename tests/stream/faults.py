@@ -12,7 +12,7 @@ import msgspec
 from tests.commands import until
 from tests.stream.outcomes import assert_counts_equal_batch, assert_equal_to_batch, published
 from willbuy.engine.journal import Change
-from willbuy.engine.sessions.watermark import Clock, Source
+from willbuy.engine.sessions.watermark import Watermark
 from willbuy.ingest.files.reader import read_log
 from willbuy.schemas.times import SECOND
 from willbuy.storage.checkpoints import Checkpoint, Head, Store
@@ -171,8 +171,8 @@ class Cluster:
     @fault
     def foreign_state(self):
         store = Store(self._own(number := self._stopped()))
-        head = Head(stream="another cluster's", offset=1, clock=Clock(1, [Source(7)]))
-        store.write(Checkpoint(head, (Change(True, []), Change(True, []))))
+        head = Head(stream="another cluster's", offset=1, watermark=Watermark(1, []))
+        store.write(Checkpoint(head, (Change(True, []),) * 3))
         store.close()
         self.start(number)
 

@@ -9,6 +9,7 @@ from aiokafka import TopicPartition
 
 from tests.commands import until
 from willbuy.engine.counts.tables import Counts
+from willbuy.engine.sessions.counted import Counted
 from willbuy.engine.sessions.open_sessions import Sessions, finish_all
 from willbuy.ingest.files.reader import read_log
 from willbuy.offline.evaluation.predict import predict
@@ -68,10 +69,10 @@ def assert_counts_equal_batch(settings, data):
     """Compare the counts in the first free state folder with those of the whole log."""
     expected, stored, store = Counts(), Counts(), Store(settings)
     for step in finish_all(read_log([data], settings).chunks(), Sessions(settings.timeout_ms)):
-        expected.add(step.visits)
+        expected.add(Counted.at_ends(step.visits, settings.timeout_ms, step.loose_buys.rows))
     saved = store.saved()
-    list(saved.journal(0))
-    stored.restore(saved.journal(1))
+    list(saved.journal(0)), list(saved.journal(1))
+    stored.restore(saved.journal(2))
     store.close()
     for tables in zip(expected._tables, stored._tables, strict=True):
         ours, theirs = (np.sort(table[table["key"] != 0], order="key") for table in tables)

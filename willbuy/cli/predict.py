@@ -18,8 +18,14 @@ from willbuy.schemas.times import MIN_TIME, parse_instant
 @with_settings(HOME, INPUT)
 def predict(
     settings: Settings,
-    data: Annotated[list[Path], typer.Argument(help="Log files, or a folder of them.")],
     out: Annotated[Path, typer.Option(help="A .jsonl file, or .dat for the challenge's format.")],
+    data: Annotated[
+        list[Path] | None, typer.Argument(help="Log files, or a folder of them.")
+    ] = None,
+    archived: Annotated[
+        bool,
+        typer.Option("--history", help="Score the history's latest stream, in place of files."),
+    ] = False,
     since: Annotated[
         str | None, typer.Option("--from", help="Only visits with a last click from then on.")
     ] = None,
@@ -31,23 +37,29 @@ def predict(
     """
     start = parse_instant(since) if since else MIN_TIME
     check_out(out, ".jsonl", ".dat")
+    if archived == bool(data):
+        raise WillbuyError("Give the files to score, or else --history.")
 
     from willbuy.ingest.files.finding import find_logs
     from willbuy.ingest.files.reader import read_log
-    from willbuy.offline.evaluation.predict import predict, write_predictions
+    from willbuy.offline.evaluation.predict import predict, predict_history, write_predictions
     from willbuy.storage.registry import Registry
 
-    if out.exists() and any(map(out.samefile, find_logs(data)[0])):
+    if out.exists() and any(map(out.samefile, find_logs(data)[0] if data else ())):
         raise WillbuyError(f"{out} is one of the logs to score. Give another --out.")
     version, count = Registry(settings).load(model), 0
     with shown_steps() as (say, progress):
-        log = read_log(data, settings)
-        say(log.report())
+        if data:
+            log = read_log(data, settings)
+            say(log.report())
+            chunks = log.chunks(lambda done: progress("Scoring", done))
+            made = predict(settings, version, chunks, start)
+        else:
+            made = predict_history(settings, version, start)
 
         def batches() -> Iterator[list[Prediction]]:
             nonlocal count
-            chunks = log.chunks(lambda done: progress("Scoring", done))
-            for batch in predict(settings, version, chunks, start):
+            for batch in made:
                 count += len(batch)
                 yield batch
 

@@ -26,12 +26,12 @@ def worker(
 
     import uvloop
 
-    from willbuy.stream.worker.worker import work
+    from willbuy.stream.run import run_worker
 
     set_up_logging(settings, is_service=True)
     code = 1
     try:
-        uvloop.new_event_loop().run_until_complete(work(settings, port))
+        uvloop.new_event_loop().run_until_complete(run_worker(settings, port))
         code = 0
     except (WillbuyError, OSError) as error:
         print(f"willbuy: {error}", file=sys.stderr)

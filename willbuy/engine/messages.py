@@ -24,7 +24,7 @@ def predictions_of(
             Prediction,
             [f"{each}@{at}" for each, at in zip(sessions, spans["first"].tolist(), strict=True)],
             sessions,
-            _instants(spans["last"] + timeout),
+            _instants(spans["known"] + timeout),
             (spans["split"] - spans["start"]).tolist(),
             _rounded(scores.probability),
             scores.will_buy.tolist(),
@@ -34,6 +34,7 @@ def predictions_of(
             in_sample.tolist(),
             users,
             carted,
+            (spans["delay"] > timeout).tolist(),
         )
     )
 

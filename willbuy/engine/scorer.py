@@ -43,10 +43,8 @@ class Scorer:
                 self.counts.add(merged.counted)
                 continue
             visits = merged.visits[chosen]
-            ends = visits.spans["last"] + sessions.timeout
-            features = compute_features(
-                self.counts, visits, ends, merged.counted, merged.counted_at
-            )
+            ends = visits.spans["known"] + sessions.timeout
+            features = compute_features(self.counts, visits, ends, merged.counted)
             yield Scored(visits, model.score(features), merged.in_history[chosen])
         self.time = finished.time
-        self.latest.add(finished.visits, sessions.timeout)
+        self.latest.add(finished, sessions.timeout)

@@ -25,6 +25,7 @@ class Prediction(msgspec.Struct, omit_defaults=True, gc=False):
     in_sample: bool
     user: str | None = None
     carted: list[str] | None = None
+    late: bool = False
 
 
 class Score(msgspec.Struct, omit_defaults=True, gc=False):

@@ -1,11 +1,14 @@
 """A worker's state at an offset of the session log: in RocksDB, and as a snapshot in the home.
 
-State is two journals, of the open sessions and of the counts, and a head that says where they
-stand. In a file, the head comes first and the journals' entries follow.
+State is three journals (the open sessions, the recent events and the counts), and a head that says
+where they stand. In a file, the head comes first and the journals' entries follow.
 """
 
 import contextlib
+import errno
 import itertools
+import logging
+import os
 import shutil
 import time
 from collections.abc import Iterator
@@ -18,21 +21,33 @@ from filelock import FileLock, Timeout
 from rocksdict import DBCompressionType, Options, Rdict
 
 from willbuy.engine.journal import Change
-from willbuy.engine.sessions.watermark import Clock
+from willbuy.engine.sessions.timeline import Totals
+from willbuy.engine.sessions.watermark import Watermark
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.settings import Settings
-from willbuy.storage import home
+from willbuy.storage import format1, home
+
+logger = logging.getLogger(__name__)
 
 _HEAD = b"head"
+_JOURNALS = 3
+# What RocksDB says when the fault is the machine's or another process's, and not in its files.
+_NOT_DAMAGE = (
+    *("While lock file", "lock hold by"),
+    *map(os.strerror, (errno.EACCES, errno.EPERM, errno.EROFS, errno.EMFILE, errno.ENFILE)),
+    *map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.ENOMEM)),
+)
 
 
 class Head(home.Document):
     stream: str
     offset: int
-    clock: Clock
+    watermark: Watermark
+    checksum: int | None = None  # of the block before `offset`
+    totals: Totals = msgspec.field(default_factory=Totals)
     counted: int | None = None  # the time of the counts, if there are any
-    basis: tuple[str, ...] = ()  # names the history that the counts hold besides the stream
-    effort: int = 0  # grows with the work that it took to get here
+    history_fingerprint: tuple[str, ...] = ()  # what the counts hold besides the stream
+    events_applied: int = 0  # since the state was last built from the history
     journals: tuple[tuple[int, int], ...] = ()  # each one's range of entry numbers
 
 
@@ -55,13 +70,16 @@ class Saved:
     """Stored state, to be read journal by journal."""
 
     def __init__(self, entries: Iterator[bytes], name: object) -> None:
-        self.head = home.decode(next(entries, b""), Head, name)
+        data = next(entries, b"")
+        if home.decode(data, home.Document, name).format == 1:
+            data = msgspec.json.encode(format1.head_fields(data))
+        self.head = home.decode(data, Head, name)
         self._entries, self._name = entries, name
 
     def journal(self, number: int) -> Iterator[bytes]:
-        for _ in range(*self.head.journals[number]):
+        for _ in range(*self.head.journals[number]) if number < len(self.head.journals) else ():
             if (entry := next(self._entries, None)) is None:
-                raise WillbuyError(f"{self._name} is cut short. Restore it from a backup.")
+                raise home.Unreadable(f"{self._name} is cut short. Restore it from a backup.")
             yield entry
 
 
@@ -78,18 +96,20 @@ class Store:
                 break
             except Timeout:
                 continue
-        self._journals = [(0, 0), (0, 0)]
         try:
             self._open()
-        except Exception:  # rocksdict raises nothing more exact.
-            self.clear()
+        except home.Unreadable as error:
+            logger.warning("Stored state cannot be read, and is rebuilt: %s", error)
+            self._clear()
 
     def saved(self) -> Saved | None:
-        return Saved(self._entries(), self.folder) if _HEAD in self._db else None
+        return Saved(self._entries(), self.folder) if self._get(_HEAD) else None
 
     def write(self, checkpoint: Checkpoint) -> None:
         """Write the entries, then the head that makes them count, then drop what it replaces."""
         journals = []
+        if self._is_damaged:  # The state was rebuilt, so this checkpoint is whole.
+            self._clear()
         try:
             for number, change in enumerate(checkpoint.changes):
                 start, stop = self._journals[number]
@@ -109,7 +129,7 @@ class Store:
                 f"Cannot write to {self.folder}: {error}. Make room and start the worker again; "
                 "nothing is lost."
             ) from None
-        self._journals = journals
+        self._journals[: len(journals)] = journals
 
     def snapshot(self, path: Path) -> None:
         for draft in path.parent.glob(f".{path.name}.*"):
@@ -118,14 +138,10 @@ class Store:
                     draft.unlink()
         home.write_bytes(path, home.framed(self._entries()))
 
-    def clear(self) -> None:
+    def _clear(self) -> None:
         self.close(unlock=False)
         shutil.rmtree(self.folder / "rocksdb", ignore_errors=True)
-        self._journals = [(0, 0), (0, 0)]
-        try:
-            self._open()
-        except Exception as error:
-            raise WillbuyError(f"Cannot open {self.folder}: {error}. Set WILLBUY_STATE.") from None
+        self._open()
 
     def close(self, *, unlock: bool = True) -> None:
         with contextlib.suppress(Exception):  # A damaged database fails to close, too.
@@ -134,12 +150,32 @@ class Store:
             self._lock.release()
 
     def _entries(self) -> Iterator[bytes]:
-        yield cast(bytes, self._db[_HEAD])
-        for number, span in enumerate(self._journals):
-            for at in range(*span):
-                yield cast(bytes, self._db[_key(number, at)])
+        keys = (
+            _key(number, at) for number, span in enumerate(self._journals) for at in range(*span)
+        )
+        return itertools.takewhile(bool, map(self._get, itertools.chain([_HEAD], keys)))
+
+    def _get(self, key: bytes) -> bytes:
+        with self._telling_damage():
+            return cast(bytes, self._db.get(key, b""))
+
+    @contextlib.contextmanager
+    def _telling_damage(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if type(error) is not Exception:  # rocksdict raises nothing more exact; a bug does.
+                raise
+            if any(cause in str(error) for cause in _NOT_DAMAGE):
+                raise WillbuyError(
+                    f"Cannot use {self.folder}: {error}. Stop any other program that has it open, "
+                    "or set WILLBUY_STATE; nothing is lost."
+                ) from None
+            self._is_damaged = True
+            raise home.Unreadable(f"{self.folder} is damaged: {error}") from None
 
     def _open(self) -> None:
+        self._journals, self._is_damaged = [(0, 0)] * _JOURNALS, False
         options = Options(raw_mode=True)
         options.set_compression_type(DBCompressionType.none())  # Entries come compressed.
         options.set_write_buffer_size(2**24)
@@ -147,9 +183,10 @@ class Store:
         # Entries are large and die young: kept apart, compaction need not copy them.
         options.set_enable_blob_files(True)
         options.set_min_blob_size(4096)
-        self._db = Rdict(str(self.folder / "rocksdb"), options)
+        with self._telling_damage():
+            self._db = Rdict(str(self.folder / "rocksdb"), options)
         if saved := self.saved():
-            self._journals = list(saved.head.journals)
+            self._journals[: len(saved.head.journals)] = saved.head.journals
 
 
 def snapshot_path(settings: Settings, stream: str) -> Path:

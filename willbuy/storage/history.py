@@ -15,15 +15,25 @@ from willbuy.engine.kernel import Array
 from willbuy.engine.sessions.duplicates import duplicates_in, held_by
 from willbuy.engine.sessions.events import NO_EVENTS, Events
 from willbuy.engine.sessions.open_sessions import Finished
-from willbuy.engine.sessions.visits import Visits
+from willbuy.engine.sessions.repeats import event_digests
+from willbuy.engine.sessions.visits import Visits, cut
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.settings import Settings
-from willbuy.schemas.times import MAX_TIME, MIN_TIME, wall_clock
+from willbuy.schemas.times import DAY, MAX_TIME, MIN_TIME, wall_clock
 from willbuy.storage import home
-from willbuy.storage.history_reader import Chunk, Part, Past, folder_of, write_frame, write_visits
+from willbuy.storage.history_reader import (
+    NEVER_COUNTED,
+    Chunk,
+    Part,
+    Past,
+    folder_of,
+    write_frame,
+    write_visits,
+)
 from willbuy.storage.registry import Registry
+from willbuy.storage.version import Version
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 CHUNK_EVENTS = 250_000
 
@@ -46,6 +56,10 @@ class Index(home.Document):
     dropped: tuple[Part, ...] = ()  # of streams: a worker with an older version may read them
 
 
+class HistoryBusy(WillbuyError):
+    pass
+
+
 class History:
     """Read freely. To change it, enter it (one process at a time), add or drop, and `commit`.
 
@@ -55,17 +69,23 @@ class History:
         history.commit()
     """
 
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
+    def __init__(self, settings: Settings, *, waits: bool = True) -> None:
+        self.settings, self._waits = settings, waits
         self.folder = folder_of(settings)
-        self._lock = FileLock(settings.home_path / "history.lock")
+        self._lock = FileLock(settings.home_path / "history.lock", thread_local=False)
         self.index = self._stored()
 
     def __enter__(self) -> Self:
         try:
             self._lock.acquire(blocking=False)
         except Timeout:
-            log.warning("Waiting for another command, such as a retrain, to let go of the history.")
+            if not self._waits:
+                raise HistoryBusy(
+                    "Another command, such as a retrain, holds the history."
+                ) from None
+            logger.warning(
+                "Waiting for another command, such as a retrain, to let go of the history."
+            )
             self._lock.acquire()
         self.index = self._stored()
         return self
@@ -77,9 +97,9 @@ class History:
         finally:
             self._lock.release()
 
-    def past(self) -> Past:
+    def past(self, stream: str = "") -> Past:
         self.index.rules.check(self.settings, "The history")
-        return Past(self.settings, self.index.parts)
+        return Past(self.settings, self.index.parts, stream=stream)
 
     def add(self, finished: Iterable[Finished], source: str, until: int = MAX_TIME) -> Part | None:
         """Add the new labelled visits with a last click before `until`, and the loose buys.
@@ -87,6 +107,25 @@ class History:
         Give the new part, or None if the history holds all of it already.
         """
         return self._add(finished, source, until, "", 0)
+
+    def backfill(self, events: Events, source: str) -> Part | None:
+        """Add the events that the history lacks, as visits of their own, each known at its time."""
+        past, rows = self.past(), events.rows
+        if not len(rows):
+            return None
+        rows["known"], digests = rows["ts"], event_digests(rows)
+        is_held = np.isin(digests, event_digests(past.loose_buys().rows))
+        for held in past.pieces(rows["ts"].min() - past.timeout, rows["ts"].max() + 2 * DAY):
+            is_held |= np.isin(digests, event_digests(held.own_events().rows))
+        new = cut(events[~is_held], past.timeout)
+        visits = new.visits[new.visits.spans["labelled"]].in_end_order()
+        if not len(visits) and not len(new.loose_buys):
+            return None
+        step = CHUNK_EVENTS // 4
+        lots = (Visits.concat([visits[at : at + step]]) for at in range(0, len(visits), step))
+        chunks = [self._write_chunk(each, int(held_by(past, each).sum())) for each in lots]
+        self.index.parts.append(self._part(source, chunks, new.loose_buys, "", 0))
+        return self.index.parts[-1]
 
     def archive(
         self, finished: Iterable[Finished], stream: str, source: str, cursor: Iterable[bytes]
@@ -105,25 +144,31 @@ class History:
     def _add(
         self, steps: Iterable[Finished], source: str, until: int, stream: str, turn: int
     ) -> Part | None:
-        past, buys = self.past(), [NO_EVENTS]
+        past, buys, labels = self.past(stream), [NO_EVENTS], [NO_EVENTS]
 
         def labelled() -> Iterator[Visits]:
             for step in steps:
                 buys.append(step.loose_buys)
                 spans = step.visits.spans
-                yield step.visits[spans["labelled"] & (spans["last"] < until)]
+                yield step.visits[spans["labelled"] & (spans["known"] < until)]
 
         chunks = []
         for visits in _regrouped(labelled()):
             is_held = np.zeros(len(visits), bool)
             for held, ours, theirs in duplicates_in(past, visits):
                 is_held[ours] = True
-                buys.append(_buys_not_in(visits[ours].buys(), held[theirs].buys()))
+                labels.append(_buys_not_in(visits[ours].buys(), held[theirs].buys()))
             if stream:
                 chunks.append(self._write_chunk(visits, repeats=int(is_held.sum())))
             elif not is_held.all():
                 chunks.append(self._write_chunk(visits[~is_held]))
-        loose_buys = _buys_not_in(Events.concat(buys), past.loose_buys())
+        # The history's copy of a visit is the one counted, so ours only adds labels.
+        for each in labels:
+            each.rows["known"] = NEVER_COUNTED
+        if stream:  # Its workers have counted all of its loose buys.
+            loose_buys = Events.concat([*buys, *labels])
+        else:
+            loose_buys = _buys_not_in(Events.concat([*buys, *labels]), past.loose_buys())
         if not chunks and not len(loose_buys):
             return None
         self.index.parts.append(self._part(source, chunks, loose_buys, stream, turn))
@@ -182,13 +227,13 @@ class History:
         return self._part(part.source, chunks, kept, part.stream, part.turn)
 
     def _write_chunk(self, visits: Visits, repeats: int = 0) -> Chunk:
-        file, lasts = write_visits(self.folder, visits), visits.spans["last"]
+        file, lasts = write_visits(self.folder, visits), visits.spans["known"]
         return Chunk(file, int(lasts[0]), int(lasts[-1]) + 1, len(visits) - repeats, repeats)
 
     def _part(
         self, source: str, chunks: list[Chunk], loose_buys: Events, stream: str, turn: int
     ) -> Part:
-        file = write_frame(self.folder, loose_buys.to_frame())
+        file = write_frame(self.folder, loose_buys.to_frame(with_arrival=True))
         return Part(file[:8], source, wall_clock(), tuple(chunks), file, stream, turn)
 
     def _sweep(self) -> None:
@@ -206,6 +251,16 @@ class History:
         for path in self.folder.glob("*"):
             if path.name not in used and _OWN_FILE.fullmatch(path.name):
                 path.unlink()
+
+
+def with_archived(
+    settings: Settings, version: Version | None, history: History, stream: str
+) -> Past:
+    """Give what a stream's workers count: the version's history, and what they archived since."""
+    parts, holes = (version.manifest.parts, version.manifest.holes) if version else ((), ())
+    last = max((part.turn for part in parts if part.stream == stream), default=0)
+    newer = [part for part in history.index.parts if part.stream == stream and part.turn > last]
+    return Past(settings, [*parts, *newer], holes, stream)
 
 
 def _regrouped(batches: Iterable[Visits]) -> Iterator[Visits]:

@@ -16,8 +16,12 @@ from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.settings import Settings
 from willbuy.schemas.times import format_duration
 
-FORMAT = 1
+FORMAT = 2
 _FRAME = struct.Struct("<II")
+
+
+class Unreadable(WillbuyError):
+    """Stored data is damaged, or of a newer release."""
 
 
 class Document(msgspec.Struct, kw_only=True):
@@ -53,10 +57,10 @@ _Document = TypeVar("_Document", bound=Document)
 def decode(data: bytes, kind: type[_Document], name: object) -> _Document:
     try:
         if (found := msgspec.json.decode(data, type=Document).format) > FORMAT:
-            raise WillbuyError(f"{name} has format {found}, of a newer willbuy. Upgrade this one.")
+            raise Unreadable(f"{name} has format {found}, of a newer willbuy. Upgrade this one.")
         return msgspec.json.decode(data, type=kind)
     except ValueError as error:
-        raise WillbuyError(f"{name} is damaged ({error}). Restore it from a backup.") from None
+        raise Unreadable(f"{name} is damaged ({error}). Restore it from a backup.") from None
 
 
 def read(path: Path, kind: type[_Document]) -> _Document | None:
@@ -68,7 +72,7 @@ def read(path: Path, kind: type[_Document]) -> _Document | None:
 
 
 def encode(document: Document) -> bytes:
-    return msgspec.json.encode(document)
+    return msgspec.json.encode(msgspec.structs.replace(document, format=FORMAT))
 
 
 def write(path: Path, document: Document) -> None:
@@ -108,7 +112,7 @@ def read_framed(path: Path) -> Iterator[bytes]:
         while frame := file.read(_FRAME.size):
             size, checksum = _FRAME.unpack(frame.ljust(_FRAME.size, b"\xff"))
             if size > 2**30 or zlib.crc32(entry := file.read(size)) != checksum:
-                raise WillbuyError(f"{path} is damaged. Restore it from a backup.")
+                raise Unreadable(f"{path} is damaged. Restore it from a backup.")
             yield entry
 
 

@@ -97,8 +97,8 @@ class Registry:
         # Short of the end, so that a stream that overlaps the newest visits can start from it.
         counted_until = max(past.until - 3 * LONGEST, MIN_TIME)
         counts = Counts()
-        for visits in past.visits(until=counted_until):
-            counts.add(visits)
+        for _, counted in past.counted(until=counted_until):
+            counts.add(counted)
         files = model.to_files()
         manifest = Manifest(
             created=wall_clock(),
@@ -109,6 +109,7 @@ class Registry:
             counted_until=counted_until,
             model_files=list(files),
             notes=notes,
+            holes=past.holes,
         )
         with FileLock(self.settings.home_path / "publish.lock"):
             draft = self.folder / "draft"

@@ -8,9 +8,11 @@ from willbuy.engine.counts.tables import Counts
 from willbuy.engine.messages import predictions_of
 from willbuy.engine.models.model import Model
 from willbuy.engine.scorer import Scored, Scorer
+from willbuy.engine.sessions.counted import Period
 from willbuy.engine.sessions.open_sessions import Finished
 from willbuy.engine.sessions.visits import LONGEST
 from willbuy.schemas.messages import Prediction
+from willbuy.schemas.settings import Settings
 from willbuy.schemas.times import MIN_TIME
 from willbuy.storage import home
 from willbuy.storage.history_reader import Part, Past
@@ -27,6 +29,7 @@ class Manifest(home.Document):
     counted_until: int  # COUNTS holds the parts' visits with an earlier last click
     model_files: list[str]
     notes: dict[str, Any]
+    holes: tuple[Period, ...] = ()  # periods that lack their buys, and are not counted
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +38,9 @@ class Version:
     folder: Path
     manifest: Manifest
     model: Model
+
+    def past(self, settings: Settings, stream: str = "") -> Past:
+        return Past(settings, self.manifest.parts, self.manifest.holes, stream)
 
     def scorer(self, past: Past, first: Finished) -> Scorer:
         """Start a scorer for a stream whose first step is `first`.
@@ -45,22 +51,30 @@ class Version:
         until, timeout = self.manifest.counted_until, past.timeout
         earliest = first.visits.spans["first"].min(initial=first.time - timeout - LONGEST)
         others = (part for part in past.parts if part not in self.manifest.parts)
-        if until + timeout > earliest or any(c.since < until for p in others for c in p.chunks):
+        lacks_some = any(chunk.since < until for part in others for chunk in part.chunks)
+        if until + timeout > earliest or lacks_some or not self._has_counts:
             return Scorer(past, Counts(), MIN_TIME)
         return Scorer(past, self._stored_counts(), until + timeout)
 
     def counts(self, past: Past) -> Counts:
         """Count the version's whole history."""
-        counts = self._stored_counts()
-        for visits in past.visits(since=self.manifest.counted_until):
-            counts.add(visits)
+        counts, since = Counts(), MIN_TIME
+        if self._has_counts:
+            counts, since = self._stored_counts(), self.manifest.counted_until
+        for _, counted in past.counted(since):
+            counts.add(counted)
         return counts
 
     def predictions(self, scored: Scored) -> list[Prediction]:
-        (since, until), lasts = self.manifest.trained, scored.visits.spans["last"]
+        (since, until), lasts = self.manifest.trained, scored.visits.spans["known"]
         in_sample = scored.in_history & (since <= lasts) & (lasts < until)
         timeout = self.manifest.rules.timeout
         return predictions_of(scored.visits, scored.scores, in_sample, self.name, timeout)
+
+    @property
+    def _has_counts(self) -> bool:
+        """Those of format 1 lack the late buys, so its history is counted anew."""
+        return self.manifest.format > 1
 
     def _stored_counts(self) -> Counts:
         counts = Counts()

@@ -1,41 +1,76 @@
-"""The Faust app.
+"""The worker, as a Faust app: two agents, and timers for the chores.
 
-clicks ─┐                                         ┌─▶ predictions
-        ├─▶ agent ─▶ session log ─▶ every worker ─┼─▶ scores
-buys ───┘ (intake.py)               (processor.py) └─▶ RocksDB
+clicks ─┐                                    ┌─▶ predictions
+        ├─▶ intake ─▶ session log ─▶ score ──┼─▶ scores
+buys ───┘                                    └─▶ RocksDB
 """
 
-from collections.abc import AsyncIterable, Awaitable, Callable
-from typing import Any
+from collections.abc import AsyncIterable
 
 from aiokafka import TopicPartition
 
 from willbuy.stream.kafka.faust_adapter import App, Fetched
 from willbuy.stream.session_log.manifest import input_topics
-from willbuy.stream.worker.intake import Intake
+from willbuy.stream.session_log.reader import Blocks
+from willbuy.stream.web.reporter import Reporter
+from willbuy.stream.worker.worker import Worker
 
 
-def wire(
-    app: App,
-    intake: Intake,
-    on_assigned: Callable[[list[TopicPartition]], None],
-    on_revoked: Callable[[], Awaitable[None]],
-) -> None:
-    app.guide = intake
+def declare(app: App, worker: Worker, reporter: Reporter) -> None:
+    # One agent reads both topics, so that a poll makes one block of the session log and not two.
+    inputs = app.batches(*input_topics(worker.settings), seek_source=worker.intake)
+    session_log = app.pulled(worker.processor.read)
 
-    # One agent for both topics, so that a poll makes one block of the log and not two.
-    @app.agent(app.batches(*input_topics(app.settings)))
-    async def clicks_and_buys(batches: AsyncIterable[list[Fetched]]) -> None:
-        try:
-            async for batch in batches:
-                await intake.take(batch)
-        except Exception as error:  # Faust would restart the agent and carry on.
-            app.fail(error)
+    @app.agent(inputs)
+    async def intake(polls: AsyncIterable[list[Fetched]]) -> None:
+        """Decode this worker's share of the input, for the session log."""
+        async for poll in polls:
+            await worker.intake.take(poll)
 
-    @app.on_partitions_assigned.connect
-    async def assigned(*arguments: Any, **_: Any) -> None:
-        on_assigned(sorted(TopicPartition(*partition) for partition in arguments[1]))
+    @app.task
+    async def append_to_session_log() -> None:
+        await worker.intake.append_when_free()
 
-    @app.on_partitions_revoked.connect
-    async def revoked(*_: Any, **__: Any) -> None:
-        await on_revoked()
+    @app.agent(session_log)
+    async def score(reads: AsyncIterable[Blocks]) -> None:
+        """Apply the whole session log, and publish the messages of this worker's shards."""
+        async for blocks in reads:
+            await worker.processor.process(blocks)
+
+    @app.on_assigned
+    async def take_over(partitions: tuple[TopicPartition, ...]) -> None:
+        await worker.take_over(partitions)
+
+    @app.on_revoked
+    async def hand_over() -> None:
+        await worker.stand_down()
+        await worker.commit(app.commit_offsets)
+
+    @app.timer(0.5)
+    async def commit() -> None:
+        await worker.commit(app.commit_offsets)
+
+    @app.timer(1.0)
+    async def watch_inputs() -> None:
+        await worker.watch_inputs()
+
+    @app.timer(0.3)
+    async def swap_model() -> None:
+        await worker.models.swap_if_promoted(worker.processor, worker.manifest.id)
+
+    @app.timer(10.0)
+    async def archive() -> None:
+        newest = worker.checkpoints.snapshot
+        await worker.archiver.archive_if_due(newest, is_behind=worker.processor.is_behind)
+
+    @app.timer(1.0)
+    async def exit_if_stuck() -> None:
+        worker.watchdog.tick(is_waiting=not worker.inputs.is_complete)
+
+    @app.timer(1.0)
+    async def find_likely_buyers() -> None:
+        await reporter.look()
+
+    @app.timer(1.0)
+    async def report() -> None:
+        await reporter.beat()

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.engine.random_visits import random_visits, visits_from
+from tests.engine.random_visits import at_ends, random_visits, visits_from
 from tests.shops import START
 from willbuy.engine.counts.tables import Counts
 from willbuy.engine.features.compute import compute_features
@@ -34,9 +34,9 @@ def test_batches_and_restores_change_nothing_even_through_evictions(seed, size, 
         Counts(*caps),
         [],
     )
-    straight.add(visits)
+    straight.add(at_ends(visits))
     for number, at in enumerate(range(0, len(visits), size)):
-        counts.add(visits[at : at + size])
+        counts.add(at_ends(visits[at : at + size]))
         change = counts.changes()
         journal = [*([] if change.whole else journal), *change.entries]
         if number % 3 == 2:
@@ -46,14 +46,14 @@ def test_batches_and_restores_change_nothing_even_through_evictions(seed, size, 
 
 def test_a_checkpoint_holds_only_what_changed_until_the_journal_outgrows_the_tables():
     visits, counts = random_visits(1, 3000, 2000), Counts()
-    counts.add(visits)
+    counts.add(at_ends(visits))
     first = counts.changes()
-    counts.add(visits[:5])
+    counts.add(at_ends(visits[:5]))
     second = counts.changes()
     assert (first.whole, second.whole, [*counts.changes().entries]) == (True, False, [])
     assert sum(map(len, second.entries)) * 100 < sum(map(len, first.entries))
     for _ in range(4):
-        counts.add(visits)
+        counts.add(at_ends(visits))
     assert counts.changes().whole
 
 
@@ -61,17 +61,17 @@ def test_a_change_holds_the_counts_of_its_moment_however_late_it_is_read():
     visits, counts, then = random_visits(3, 200, 40), Counts(), Counts()
     changes = []
     for part in (visits[:100], visits[100:]):
-        counts.add(part)
+        counts.add(at_ends(part))
         changes.append(counts.changes())
-    counts.add(visits)
-    then.add(visits)
+    counts.add(at_ends(visits))
+    then.add(at_ends(visits))
     journal = [entry for change in changes for entry in change.entries]
     assert seen_by(restored(journal), visits) == seen_by(then, visits)
 
 
 def test_tables_that_have_grown_are_restored():
     visits, counts = random_visits(2, 8000, 20_000), Counts()
-    counts.add(visits)
+    counts.add(at_ends(visits))
     assert counts.sizes[1] > 40_000
     assert seen_by(restored(counts.changes().entries), visits) == seen_by(counts, visits)
 
@@ -83,7 +83,7 @@ def test_above_the_caps_what_is_rare_or_stale_goes_and_the_rest_stays_exact():
         for item in ("a", "b", f"rare{session}")
     ]
     visits, counts = visits_from(rows), Counts(*CAPS)
-    counts.add(visits)
+    counts.add(at_ends(visits))
     assert np.all(np.array(counts.sizes) <= np.array(CAPS) + 3)
     features = compute_features(counts, visits[:1], visits.spans["last"][:1])
     assert features.column("clicked").tolist() == [500, 500, 0]

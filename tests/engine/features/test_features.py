@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.engine.features.slow_features import Visit, paper_item, paper_visit, slow_features
-from tests.engine.random_visits import plain, random_visits, visits_from
+from tests.engine.random_visits import at_ends, plain, random_visits, visits_from
 from tests.shops import START
 from willbuy.engine.counts.tables import Counts
 from willbuy.engine.features import columns
@@ -15,6 +15,7 @@ from willbuy.engine.features.compute import (
     compute_features,
     compute_features_in_hindsight,
 )
+from willbuy.engine.sessions.counted import Counted
 from willbuy.engine.sessions.visits import Visits
 from willbuy.schemas.events import BUY, CLICK
 from willbuy.schemas.times import HOUR
@@ -24,7 +25,7 @@ seeds = st.integers(0, 2**32)
 
 def as_of_their_ends(visits):
     ends = visits.spans["last"] + HOUR
-    return compute_features(Counts(), visits, ends, visits, ends)
+    return compute_features(Counts(), visits, ends, at_ends(visits))
 
 
 def named(row, features):
@@ -71,11 +72,9 @@ def test_a_prefix_is_described_by_its_own_clicks_and_the_visits_ended_by_then(se
     visits = random_visits(seed, 24)
     spans, slow = visits.spans.copy(), plain(visits)
     spans["split"] = (spans["start"] + spans["split"] + 1) // 2
-    spans["last"] = visits.events.rows["ts"][spans["split"] - 1]
+    spans["known"] = spans["last"] = visits.events.rows["ts"][spans["split"] - 1]
     prefixes = Visits(spans, visits.events).in_end_order()
-    features = compute_features(
-        Counts(), prefixes, prefixes.spans["last"], visits, visits.spans["last"] + HOUR
-    )
+    features = compute_features(Counts(), prefixes, prefixes.spans["last"], at_ends(visits))
     for at, prefix in enumerate(plain(prefixes)):
         earlier = [each for each in slow if each.last + HOUR < prefix.last]
         assert_slow(features, at, Visit(prefix.rows), earlier)
@@ -98,7 +97,7 @@ def test_the_batch_size_changes_nothing(seed, hours):
     ends, batches = visits.spans["last"] + HOUR, []
     for number in np.unique(ends // (hours * HOUR)):
         own = ends // (hours * HOUR) == number
-        batches.append(compute_features(counts, visits[own], ends[own], visits[own], ends[own]))
+        batches.append(compute_features(counts, visits[own], ends[own], at_ends(visits[own])))
     assert_equal(Features.concat(batches), as_of_their_ends(visits))
 
 
@@ -106,7 +105,7 @@ def test_the_batch_size_changes_nothing(seed, hours):
 @given(seeds)
 def test_in_hindsight_a_visit_sees_all_counted_visits_but_itself(seed):
     visits, counts, is_counted = random_visits(seed, 24), Counts(), np.arange(24) % 4 > 0
-    counts.add(visits[is_counted])
+    counts.add(at_ends(visits[is_counted]))
     features, slow = compute_features_in_hindsight(counts, visits, is_counted), plain(visits)
     for at, visit in enumerate(slow):
         others = [slow[other] for other in np.flatnonzero(is_counted) if other != at]
@@ -127,6 +126,6 @@ def test_in_hindsight_a_visit_sees_all_counted_visits_but_itself(seed):
 def test_a_bot_is_described_up_to_the_limit_and_not_counted(clicks, items, described, is_counted):
     rows = [(1, at % items, "", START + at, CLICK) for at in range(clicks)]
     visits, counts = visits_from([*rows, (1, 0, "", START + clicks, BUY)]), Counts()
-    features = compute_features(counts, visits, visits.spans["last"], visits, visits.spans["last"])
+    features = compute_features(counts, visits, visits.spans["last"], Counted.at_ends(visits, 0))
     assert features.column("clicks").tolist() == [described]
     assert counts.sizes == ((202, 19_900) if is_counted else (0, 0))

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.engine.random_visits import visits_from
+from tests.engine.random_visits import at_ends, visits_from
 from tests.shops import START
 from willbuy.engine.counts.tables import Counts
 from willbuy.engine.features.compute import compute_features
@@ -18,7 +18,7 @@ def test_rates_that_have_faded_give_way_to_the_all_time_rates(days, item, rate):
         for name, every in EVERY.items():
             kinds = [CLICK] + [BUY] * (at % every == 0)
             rows += [(f"{name}{at}", name, "", START + at * MINUTE, kind) for kind in kinds]
-    (counts := Counts()).add(visits_from(rows))
+    (counts := Counts()).add(at_ends(visits_from(rows)))
     later = visits_from([("later", item, "", START + days * DAY, CLICK)])
     features = compute_features(counts, later, later.spans["last"])
     for name in ("sells", "sells_6h", "wins"):

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from tests.shops import START, Event, events_of, in_lots, logs, slow_visits, visits_of
 from willbuy.engine.counts.swap_check import LatestVisits
 from willbuy.engine.sessions.duplicates import merge
-from willbuy.engine.sessions.open_sessions import Sessions, finish_all
+from willbuy.engine.sessions.events import NO_EVENTS
+from willbuy.engine.sessions.open_sessions import Finished, Sessions, finish_all
 from willbuy.engine.sessions.visits import cut
 from willbuy.schemas.events import BUY
 from willbuy.schemas.times import DAY, HOUR, MIN_TIME, MINUTE
@@ -18,7 +19,7 @@ sizes = st.lists(st.integers(1, 8), max_size=8)
 
 
 class Past:
-    timeout = HOUR
+    timeout, holes = HOUR, ()
 
     def __init__(self, rows):
         self.all = cut(events_of(rows), HOUR).visits.in_end_order()
@@ -29,6 +30,9 @@ class Past:
 
     def between(self, since, until):
         return self.all[slice(*np.searchsorted(self.all.spans["last"], [since, until]))]
+
+    def late_buys(self, since, until):
+        return NO_EVENTS.rows
 
     def pieces(self, since, until):
         yield self.between(since, until)
@@ -41,7 +45,7 @@ def merged(history, stream, sizes=(), labelled=True):
     chunks = (events_of(lot, labelled) for lot in in_lots(stream, sizes) if lot)
     for finished in finish_all(chunks, sessions):
         for each in merge(past, time, finished, sessions):
-            counted += zip(each.counted_at.tolist(), visits_of(each.counted), strict=True)
+            counted += zip(each.counted.at.tolist(), visits_of(each.counted.visits), strict=True)
             seen += zip(visits_of(each.visits), each.in_history.tolist(), strict=True)
         time = finished.time
     return counted, seen
@@ -66,7 +70,7 @@ def test_each_visit_is_counted_once_at_its_end_wherever_it_is_known_from(rows, s
 
 
 @given(logs(), sizes, st.integers(-59_999, 59_999))
-def test_a_copy_with_coarser_timestamps_is_counted_once_and_never_before_its_twin_ends(
+def test_a_copy_with_coarser_timestamps_is_counted_once_and_never_before_its_duplicate_ends(
     rows, sizes, shift
 ):
     history = [row._replace(ts=row.ts // MINUTE * MINUTE) for row in rows]
@@ -101,7 +105,7 @@ def test_the_second_half_of_a_split_visit_is_no_copy_of_the_first():
 def test_counts_need_rebuilding_only_for_history_that_the_stream_did_not_bring():
     done = [Event("1", START), Event("1", START + 1, kind=BUY), Event("2", START + MINUTE)]
     recent, now = LatestVisits(MIN_TIME), START + 2 * HOUR
-    recent.add(Past(done).all, HOUR)
+    recent.add(Finished(Past(done).all, NO_EVENTS, now), HOUR)
     assert recent.cover(Past(done), now)
     assert recent.cover(Past([*done, Event("still open", now - MINUTE)]), now)
     assert not recent.cover(Past([*done, Event("unseen", START)]), now)

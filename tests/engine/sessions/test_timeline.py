@@ -1,25 +1,26 @@
+from collections import Counter
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.shops import START, Event, events_of, logs, slow_visits, visits_of
-from willbuy.engine.sessions.events import NO_EVENTS
+from tests.shops import START, Event, events_of, logs, rows_of, slow_visits, visits_of
+from willbuy.engine.sessions.blocks import Block, BlockHeader
 from willbuy.engine.sessions.open_sessions import Finished, Sessions
-from willbuy.engine.sessions.timeline import Block, Timeline
-from willbuy.engine.sessions.watermark import Clock, Read, Source
+from willbuy.engine.sessions.repeats import RecentEvents
+from willbuy.engine.sessions.timeline import Timeline
+from willbuy.engine.sessions.watermark import OffsetRange, PartitionProgress, Watermark
 from willbuy.schemas.errors import WillbuyError
-from willbuy.schemas.times import DAY, HOUR, MIN_TIME, MINUTE, SECOND
+from willbuy.schemas.events import BUY
+from willbuy.schemas.times import DAY, HOUR, MAX_TIME, MINUTE
 
 
-def clock(sources=2):
-    return Clock(HOUR, [Source(0) for _ in range(sources)])
-
-
-def block(source, start, rows):
-    newest = max(row.ts for row in rows)
-    read = Read(source, start, start + len(rows), len(rows), newest, newest)
-    return Block.decode(Block([read], events_of(rows), np.arange(start, read.stop)).encode())
+def block(source, start, rows, misdated=0):
+    newest, events = max(row.ts for row in rows), events_of(rows)
+    events.rows["misdated"] = misdated
+    read = OffsetRange(source, start, start + len(rows), len(rows), newest, newest)
+    return Block(BlockHeader([read]), events, np.arange(start, read.stop)).encode()
 
 
 def blocks_of(partitions, draw):
@@ -35,17 +36,46 @@ def blocks_of(partitions, draw):
         offsets[source] = stop
 
 
-def run(blocks, finishes):
-    timeline, visits, late = Timeline(0, clock(), Sessions(HOUR)), [], 0
-    for offset, each in enumerate(blocks):
-        for result in timeline.take(offset, each):
-            if isinstance(result, Finished):
-                visits += visits_of(result.visits)
-            else:
-                late += len(result.late)
-        if finishes(offset):
-            visits += visits_of(timeline.finish().visits)
-    return visits + visits_of(timeline.sessions.finish(START + 99 * DAY).visits), late
+class Run:
+    """What a timeline makes of blocks. It may be restored from its journals after each."""
+
+    def __init__(self, blocks, sources=2, finishes=True, restores=False):
+        partitions = [PartitionProgress("clicks", number, 0) for number in range(sources)]
+        timeline = Timeline(0, Watermark(HOUR, partitions), Sessions(HOUR))
+        self.visits, self.spans, self.loose, self.backfill = [], [], [], []
+        journals = [[], []]
+        for offset, each in enumerate(blocks):
+            for result in timeline.apply(offset, each):
+                if isinstance(result, Finished):
+                    self._note(result)
+                else:
+                    self.backfill += rows_of(result.backfill)
+            if finishes:
+                self._note(timeline.finish())
+            if restores:
+                for journal, part in zip(
+                    journals, (timeline.sessions, timeline.recent), strict=True
+                ):
+                    change = part.changes()
+                    journal[:] = [*([] if change.whole else journal), *change.entries]
+                timeline.sessions, timeline.recent = Sessions(HOUR), RecentEvents()
+                timeline.sessions.restore(journals[0])
+                timeline.recent.restore(journals[1])
+        self._note(timeline.sessions.finish(MAX_TIME))
+        self.totals = timeline.totals
+
+    def _note(self, finished):
+        self.visits += visits_of(finished.visits)
+        self.spans += finished.visits.spans[["session", "first", "known", "delay"]].tolist()
+        buys = finished.loose_buys
+        self.loose += zip(buys.rows["known"].tolist(), rows_of(buys), strict=True)
+
+    def results(self):
+        return self.visits, self.spans, sorted(self.loose), self.backfill, self.totals
+
+
+def one_by_one(*rows):
+    return Run([block(0, at, [row]) for at, row in enumerate(rows)], sources=1)
 
 
 def spread(rows, draw):
@@ -57,85 +87,80 @@ def spread(rows, draw):
 
 @given(logs(), st.data())
 def test_partitions_in_time_order_give_the_batch_s_visits_however_they_are_read(rows, data):
-    partitions = spread(sorted(rows, key=lambda row: row.ts), data.draw)
-    visits, late = run(list(blocks_of(partitions, data.draw)), lambda _: True)
-    assert (sorted(visits), late) == (sorted(slow_visits(rows)[0]), 0)
+    run = Run(blocks_of(spread(sorted(rows, key=lambda row: row.ts), data.draw), data.draw))
+    visits, loose = slow_visits(rows)
+    assert (sorted(run.visits), run.totals.late) == (sorted(visits), 0)
+    assert sorted(run.loose) == sorted((buy.ts, buy) for buy in loose)
 
 
-@given(logs(steps=12), st.data())
-def test_workers_agree_on_disordered_events_however_often_they_end_visits(rows, data):
+@given(st.one_of(logs(steps=12), logs(), logs(step=2 * HOUR, steps=20)), st.data())
+def test_workers_agree_on_disordered_events_and_each_event_is_somewhere_once(rows, data):
     blocks = list(blocks_of(spread(rows, data.draw), data.draw))
-    assert run(blocks, lambda _: True) == run(blocks, lambda _: False)
+    run = Run(blocks, restores=True)
+    assert run.results() == Run(blocks, finishes=False).results()
+
+    totals = run.totals
+    assert totals.accepted + totals.repeated + totals.backfilled == len(rows)
+    clicks = [row._replace(ts=row.ts // 1000 * 1000) for v in run.visits for row in v.clicks]
+    buys = [row for visit in run.visits for row in visit.buys]
+    assert set(Counter(clicks + buys).values()) <= {1}
+    assert {*clicks, *buys, *(buy for _, buy in run.loose), *run.backfill} == set(rows)
+    assert len({span[:2] for span in run.spans}) == len(run.spans), "an id is used twice"
+
+
+def test_late_clicks_make_one_visit_that_ends_a_timeout_after_they_became_known():
+    now = START + 2 * HOUR
+    run = one_by_one(
+        Event("on time", now),
+        Event("slow", START),
+        Event("on time", now + 50 * MINUTE),
+        Event("slow", START + 50 * MINUTE),
+    )
+    slow = next(at for at, visit in enumerate(run.visits) if visit.session == "slow")
+    assert len(run.visits) == 2 and len(run.visits[slow].clicks) == 2
+    assert run.spans[slow][1:] == (START, now + 50 * MINUTE, 2 * HOUR)
+
+
+def test_a_repeat_counts_once_after_its_visit_has_ended_and_another_click_gets_another_id():
+    run = one_by_one(
+        Event("1", START), Event("2", START + 2 * HOUR), Event("1", START), Event("1", START, "b")
+    )
+    firsts = [visit.clicks for visit in run.visits if visit.session == "1"]
+    assert firsts == [[Event("1", START)], [Event("1", START + 1, "b")]]
+    assert run.totals.repeated == 1
+
+
+def test_a_buy_waits_a_day_for_its_clicks():
+    buy, later = Event("1", START + MINUTE, kind=BUY), Event("2", START + 20 * HOUR)
+    [visit] = [v for v in one_by_one(buy, later, Event("1", START)).visits if v.session == "1"]
+    assert visit.buys == [buy]
+
+
+def test_an_event_over_a_day_behind_is_a_backfill():
+    run = one_by_one(Event("1", START + DAY + 1), Event("2", START), Event("3", START + 1))
+    assert run.backfill == [Event("2", START)] and len(run.visits) == 2
+
+
+def test_corrected_events_keep_their_order_and_are_recognised_when_they_come_again():
+    ahead = START + 10 * MINUTE
+    run = Run(
+        [
+            block(0, 0, [Event("1", START, kind=BUY)], misdated=ahead + 2),
+            block(0, 1, [Event("1", START + 9, "b"), Event("1", START + 9)], [ahead, ahead + 1]),
+            block(0, 3, [Event("1", START + MINUTE)], misdated=ahead + 1),
+        ],
+        sources=1,
+    )
+    [visit] = run.visits
+    assert [row.item for row in visit.clicks] == ["b", "a"] and len(visit.buys) == 1
+    assert (run.totals.corrected, run.totals.repeated) == (3, 1)
 
 
 def test_a_gap_in_the_log_is_an_error():
     with pytest.raises(WillbuyError, match="lost records"):
-        run([block(0, 5, [Event("1", START)])], bool)
+        Run([block(0, 5, [Event("1", START)])])
 
 
 def test_a_log_of_a_newer_format_is_refused():
-    data = Block([], NO_EVENTS, np.empty(0, np.int64)).encode()
-    with pytest.raises(WillbuyError, match="format 2"):
-        Block.decode(b"\x02" + data[1:])
-
-
-class TestClock:
-    NOW = START + 999 * DAY
-
-    def idle(self, clock, after, sources=(0, 1)):
-        at = [clock.sources[source].offset for source in sources]
-        idle_at = self.NOW + after
-        clock.apply([Read(s, o, o, idle_at=idle_at) for s, o in zip(sources, at, strict=True)])
-        return clock.time
-
-    def busy(self, clock, source, newest, after=0, **more):
-        at = clock.sources[source].offset
-        clock.apply(
-            [Read(source, at, at + 1, 1, newest, min(newest, self.NOW), self.NOW + after, **more)]
-        )
-        return clock.time
-
-    def test_time_is_that_of_the_slowest_partition(self):
-        time = clock()
-        assert self.busy(time, 0, START + DAY) == MIN_TIME
-        assert self.busy(time, 1, START) == START
-
-    def test_an_idle_partition_follows_the_others_a_tick_behind(self):
-        time = clock()
-        self.busy(time, 0, START)
-        assert self.idle(time, 0, [1]) == MIN_TIME
-        self.busy(time, 0, START + DAY)
-        assert self.idle(time, 0, [1]) == START
-
-    def test_the_wall_clock_carries_time_just_far_enough_to_end_every_visit(self):
-        time = clock()
-        self.busy(time, 0, START)
-        self.idle(time, MINUTE)
-        assert self.idle(time, DAY) == START + MINUTE
-        assert self.idle(time, 2 * DAY) == self.idle(time, 3 * DAY) == START + HOUR + 1
-        assert not any(map(time.can_move, time.sources))
-
-    def test_a_click_from_a_fast_clock_waits_for_time_and_still_ends(self):
-        time = clock(1)
-        assert self.busy(time, 0, self.NOW + MINUTE) == self.NOW
-        self.idle(time, DAY, [0])
-        assert self.idle(time, DAY, [0]) == self.NOW + MINUTE + HOUR + 1
-
-    def test_a_backlog_that_reaches_one_partition_first_leaves_time_where_it_was(self):
-        time = clock()
-        self.busy(time, 0, START)
-        self.idle(time, DAY), self.idle(time, DAY + SECOND)
-        self.busy(time, 0, START + DAY, DAY + 2 * SECOND)
-        assert self.idle(time, DAY + 2 * SECOND, [1]) == START + HOUR + 1
-
-    def test_a_stale_worker_s_word_that_a_partition_is_idle_means_nothing(self):
-        time = clock(1)
-        self.busy(time, 0, START)
-        time.apply([Read(0, 0, 0, idle_at=self.NOW + DAY)] * 2)
-        assert time.time == START
-
-    def test_only_marks_move_a_replay_s_time(self):
-        time = clock(1)
-        assert self.busy(time, 0, START + DAY, mark=START, replaying=True) == START
-        assert self.idle(time, DAY, [0]) == self.idle(time, DAY, [0]) == START
-        assert self.busy(time, 0, MIN_TIME, mark=START + 2 * DAY) == START + 2 * DAY
+    with pytest.raises(WillbuyError, match="format 3"):
+        Block.decode(b"\x03" + Block(BlockHeader()).encode()[1:])

@@ -3,7 +3,7 @@ import pytest
 
 from tests.shops import START, Event, events_of
 from willbuy.engine.sessions.open_sessions import Sessions, finish_all
-from willbuy.engine.sessions.watermark import Clock
+from willbuy.engine.sessions.watermark import Watermark
 from willbuy.offline.retraining.late_buys import settled_until
 from willbuy.schemas.times import DAY, HOUR
 from willbuy.storage.checkpoints import Checkpoint, Head
@@ -24,8 +24,8 @@ def settled_hour(settings, *, file=None, stream=None, dry=False, now=YEARS_LATER
             history.add(hourly(*file), "a file")
         if stream:
             time = START + (stream[1] + 1) * HOUR
-            clock = Clock(HOUR, [], time + dry, newest=time - HOUR if dry else time)
-            cursor = Checkpoint(Head("s", 1, clock), (Sessions(HOUR).changes(whole=True),))
+            watermark = Watermark(HOUR, [], time + dry, newest_click=time - HOUR if dry else time)
+            cursor = Checkpoint(Head("s", 1, watermark), (Sessions(HOUR).changes(whole=True),))
             history.archive(hourly(*stream), "s", "a topic", cursor.entries())
         return round((settled_until(history, now) - START) / HOUR)
 

@@ -62,8 +62,8 @@ elif name == "no-offsets":  # Keep the state without its offsets, as stock Faust
     def without_offsets(state):
         checkpoint = real_checkpoint(state)
         head = checkpoint.head
-        head.offset, head.clock = 0, state.manifest.clock()
-        head.counted = head.clock.time
+        head.offset, head.watermark = 0, state.manifest.first_watermark()
+        head.counted = head.watermark.time
         return checkpoint
 
     WorkerState.checkpoint = without_offsets

@@ -1,10 +1,10 @@
 import asyncio
 
 from willbuy.engine.journal import Change
-from willbuy.engine.sessions.watermark import Clock
+from willbuy.engine.sessions.watermark import Watermark
 from willbuy.schemas.settings import Settings
 from willbuy.storage.checkpoints import Checkpoint, Head, Store
-from willbuy.stream.session_log.reader import Position
+from willbuy.stream.session_log.positions import Position
 from willbuy.stream.worker.checkpoint_writer import CheckpointWriter
 
 
@@ -14,7 +14,7 @@ def test_a_checkpoint_waits_for_every_shard_and_is_then_written_once(tmp_path):
 
     async def run():
         checkpoints.hold(
-            Checkpoint(Head(stream="s", offset=5, clock=Clock(1, [])), (change, change))
+            Checkpoint(Head(stream="s", offset=5, watermark=Watermark(1, [])), (change, change))
         )
         await checkpoints.release([Position(5), Position(4)], leads=False)
         assert store.saved() is None

@@ -6,9 +6,11 @@ import numpy as np
 
 from willbuy.engine.kernel import Array, kernel
 from willbuy.engine.keys import mix
-from willbuy.engine.sessions.duplicates import Past, duplicates, most_slack
-from willbuy.engine.sessions.events import select
-from willbuy.engine.sessions.visits import LONGEST, SPAN, Visits
+from willbuy.engine.sessions.duplicates import Past, duplicates, max_slack
+from willbuy.engine.sessions.events import Rows, select
+from willbuy.engine.sessions.open_sessions import Finished
+from willbuy.engine.sessions.repeats import event_digests
+from willbuy.engine.sessions.visits import LONGEST, SPAN
 from willbuy.schemas.times import MIN_TIME
 
 _MAX_VISITS = 500_000
@@ -22,13 +24,16 @@ class LatestVisits:
         self._batches: deque[tuple[Array, Array]] = deque()
         self._size = 0
 
-    def add(self, visits: Visits, timeout: int) -> None:
-        if len(visits := visits[visits.spans["labelled"]]):
-            self._batches.append((visits.spans, _digests(visits.spans, visits.events.rows)))
-            self._size += len(visits) + 10
+    def add(self, finished: Finished, timeout: int) -> None:
+        visits, buys = finished.visits[finished.visits.spans["labelled"]], finished.loose_buys.rows
+        if len(visits) or len(buys):
+            digests = np.append(_digests(visits.spans, visits.events.rows), _buy_digests(buys))
+            self._batches.append((visits.spans, digests))
+            self._size += len(digests) + 10
         while self._size > _MAX_VISITS:
-            spans, _ = self._batches.popleft()
-            self._size, self._since = self._size - len(spans) - 10, spans["last"][-1] + timeout + 1
+            spans, digests = self._batches.popleft()
+            self._size -= len(digests) + 10
+            self._since = int(spans["known"].max(initial=self._since - timeout - 1)) + timeout + 1
 
     def cover(self, past: Past, time: int) -> bool:
         """Tell whether the counts at `time` are the same with and without these visits."""
@@ -39,21 +44,27 @@ class LatestVisits:
         spans = np.concatenate([spans for spans, _ in batches], dtype=SPAN)
         digests = np.concatenate([digests for _, digests in batches])
         for visits in past.pieces(MIN_TIME, time + LONGEST):
-            has_ended = visits.spans["last"] + timeout < time
+            has_ended = visits.spans["known"] + timeout < time
             ended, others = select(visits.spans, has_ended), select(visits.spans, ~has_ended)
             if (
                 not np.isin(_digests(ended, visits.events.rows), digests).all()
-                or (others["first"] + timeout - most_slack(timeout) < self._since).any()
+                or (others["first"] + timeout - max_slack(timeout) < self._since).any()
                 or len(duplicates(spans, others, timeout)[0])
             ):
                 return False
-        return True
+        return bool(np.isin(_buy_digests(past.late_buys(MIN_TIME, time)), digests).all())
+
+
+def _buy_digests(buys: Rows) -> Array:
+    digests: Array = event_digests(buys) + buys["known"]
+    return digests
 
 
 @kernel
 def _digests(spans: Array, rows: Array) -> Array:
-    digests = spans["session"].copy()
+    digests = np.empty(len(spans), np.int64)
     for at in range(len(spans)):
+        digests[at] = spans[at].session + spans[at].known
         for row in rows[spans[at].start : spans[at].stop]:
-            digests[at] = mix(mix(digests[at] + row.ts * 4 + row.kind) + row.item) + row.category
+            digests[at] = mix(mix(digests[at] + row.ts * 64 + row.kind) + row.item) + row.category
     return digests

@@ -1,24 +1,27 @@
 """What every visit so far clicked and bought: by item, category, pair of items, and in all."""
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
 
 import numpy as np
 
+from willbuy.engine.counts.recent_visits import RecentVisits
 from willbuy.engine.counts.tallies import PAIR, TALLY, CountsLookup, Tables, read_and_count
 from willbuy.engine.counts.visit_items import (
     MAX_ITEMS,
     VISIT_ITEM,
     VISIT_SUMMARY,
     VisitItems,
-    visit_items,
+    in_counting_order,
 )
 from willbuy.engine.journal import Change, pack, unpack
 from willbuy.engine.kernel import Array
 from willbuy.engine.keys import put
-from willbuy.engine.sessions.visits import Visits
+from willbuy.engine.sessions.counted import Counted
+from willbuy.engine.sessions.visits import ranges
 from willbuy.schemas.errors import WillbuyError
 
-FORMAT = 1
+FORMAT = 2
 MAX_TALLIES = 3_000_000
 MAX_PAIRS = 24_000_000
 """Counts are exact until a table holds this many rows; it then forgets a quarter of them."""
@@ -31,7 +34,7 @@ _NOTHING = VisitItems(np.empty(0, VISIT_SUMMARY), np.empty(0, VISIT_ITEM))
 
 
 class Counts:
-    """Two hash tables, which depend on nothing but the sequence of visits counted.
+    """Two hash tables, which depend on nothing but the sequence of visits and late buys counted.
 
     Their journal is a copy of the tables followed by the visits counted since: a visit is
     smaller than the rows that it changes.
@@ -41,6 +44,7 @@ class Counts:
         self._caps = (most_tallies, most_pairs)
         self._sizes = np.zeros(2, np.int64)
         self._tables = [self._empty_table(which) for which in range(2)]
+        self._recent = RecentVisits()
         self._unsaved: list[VisitItems] | None = None  # None to start the journal afresh
         self._journal_bytes = 0
 
@@ -49,13 +53,15 @@ class Counts:
         """Give how many tallies and pairs are held."""
         return int(self._sizes[0]), int(self._sizes[1])
 
-    def add(self, visits: Visits) -> None:
-        """Count visits in the given order."""
-        self.read(_NOTHING, _NO_TURNS, visit_items(visits, with_buys=True))
+    def add(self, counted: Counted) -> None:
+        self.read(_NOTHING, _NO_TURNS, in_counting_order(counted)[0])
 
-    def read(self, to_score: VisitItems, turns: Array, counted: VisitItems) -> CountsLookup:
-        """Count visits, and look each to_score one up when `turns` of them are in."""
-        self._note(counted)
+    def read(
+        self, to_score: VisitItems, turns: Array, counted: VisitItems = _NOTHING
+    ) -> CountsLookup:
+        """Count visits, and look up each of `to_score` once its number in `turns` are in."""
+        if len(counted.visits):
+            self._note(counted := self._recent.add(counted))
         known, done = CountsLookup.blank(to_score), np.zeros(2, np.int64)
         while True:
             limits = np.array([self._limit(which) for which in range(2)])
@@ -70,8 +76,9 @@ class Counts:
         unsaved, self._unsaved = self._unsaved, []
         if whole or unsaved is None:
             self._journal_bytes = 0
-            return Change(True, (pack(**arrays) for arrays in list(self._copy())))
-        return Change(False, _visit_entries(unsaved))
+            tables = (pack(**arrays) for arrays in list(self._copy()))
+            return Change(True, chain(tables, _visit_entries("recent", [self._recent.held])))
+        return Change(False, _visit_entries("visits", unsaved))
 
     def restore(self, entries: Iterable[bytes]) -> None:
         """Load a journal into empty counts."""
@@ -85,16 +92,23 @@ class Counts:
                 which = entry["table"][0]
                 put(self._tables[which], np.frombuffer(entry["rows"], _ROWS[which]))
             else:
-                visits = np.frombuffer(entry["visits"], VISIT_SUMMARY)
                 items = np.frombuffer(entry["items"], VISIT_ITEM)
-                self.read(_NOTHING, _NO_TURNS, VisitItems(visits, items))
+                if "recent" in entry:  # The tables hold these already.
+                    self._recent.add(
+                        VisitItems(np.frombuffer(entry["recent"], VISIT_SUMMARY), items)
+                    )
+                else:
+                    visits = np.frombuffer(entry["visits"], VISIT_SUMMARY)
+                    self.read(_NOTHING, _NO_TURNS, VisitItems(visits, items))
 
     def _note(self, counted: VisitItems) -> None:
-        if self._unsaved is None or not len(counted.visits):
+        if self._unsaved is None:
             return
         self._unsaved.append(counted)
-        self._journal_bytes += counted.visits.nbytes + counted.items.nbytes
+        items = counted.visits["stop"][-1] - counted.visits["start"][0]
+        self._journal_bytes += counted.visits.nbytes + int(items) * VISIT_ITEM.itemsize
         held = sum(size * row.itemsize for size, row in zip(self.sizes, _ROWS, strict=True))
+        held += sum(array.nbytes for array in self._recent.held)
         if self._journal_bytes > max(held, _ENTRY_BYTES):
             self._unsaved = None
 
@@ -136,18 +150,18 @@ def _best(worth: Array, keys: Array, count: int) -> Array:
     return marks
 
 
-def _visit_entries(batches: list[VisitItems]) -> Iterator[bytes]:
-    if not batches:
+def _visit_entries(name: str, batches: list[VisitItems]) -> Iterator[bytes]:
+    kept = [(each.visits.compress(each.visits["length"] > 0), each.items) for each in batches]
+    if not any(len(visits) for visits, _ in kept):
         return
-    visits = np.concatenate([each.visits for each in batches], dtype=VISIT_SUMMARY)
-    items = np.concatenate([each.items for each in batches], dtype=VISIT_ITEM)
-    sizes = visits["stop"] - visits["start"]
+    visits = np.concatenate([visits for visits, _ in kept], dtype=VISIT_SUMMARY)
+    pieces = [items.take(ranges(visits["start"], visits["stop"])) for visits, items in kept]
+    items, sizes = np.concatenate(pieces, dtype=VISIT_ITEM), visits["stop"] - visits["start"]
     stops = np.cumsum(sizes)
-    full = (
-        stops * VISIT_ITEM.itemsize + np.arange(len(visits)) * VISIT_SUMMARY.itemsize
-    ) // _ENTRY_BYTES
-    for part in np.split(np.arange(len(visits)), np.flatnonzero(np.diff(full)) + 1):
-        outlines, start = visits.take(part), stops[part[0]] - sizes[part[0]]
-        outlines["stop"] = stops[part] - start
-        outlines["start"] = outlines["stop"] - sizes[part]
-        yield pack(visits=outlines, items=items[start : stops[part[-1]]])
+    written = stops * VISIT_ITEM.itemsize + np.arange(len(visits)) * VISIT_SUMMARY.itemsize
+    cuts = np.flatnonzero(np.diff(written // _ENTRY_BYTES)) + 1
+    for part in np.split(np.arange(len(visits)), cuts):
+        summaries, start = visits.take(part), stops[part[0]] - sizes[part[0]]
+        summaries["stop"] = stops[part] - start
+        summaries["start"] = summaries["stop"] - sizes[part]
+        yield pack(**{name: summaries}, items=items[start : stops[part[-1]]])

@@ -14,7 +14,7 @@ HALF_LIVES = (DAY // 4, 2 * DAY, 16 * DAY)
 TALLY = np.dtype(
     [
         ("key", "<i8"),
-        ("seen", "<i8"),  # its latest visit's last click, as of which the recent counts are
+        ("seen", "<i8"),  # its latest visit's `known`, as of which the recent counts are
         ("clicked", "<u4"),  # visits that clicked it or put it in the cart
         ("bought", "<u4"),  # visits that bought it, clicked or not
         ("carted", "<u4"),
@@ -53,9 +53,9 @@ class CountsLookup(NamedTuple):
     """What the counts held when visits were scored, with recent counts faded to each visit."""
 
     shop: Array  # a TALLY for each visit
-    items: Array  # a TALLY for each interest
+    items: Array  # a TALLY for each of the visits' items
     categories: Array
-    likeness: Array  # for each interest, its similarities to the visit's other items
+    likeness: Array  # for each item, its similarities to the visit's other items
 
     @classmethod
     def blank(cls, to_score: VisitItems) -> "CountsLookup":
@@ -86,7 +86,7 @@ def read_and_count(
         elif tables.sizes[0] >= tables.limits[0] or tables.sizes[1] >= tables.limits[1]:
             return False
         else:
-            if not counted.visits[done[1]].bot:
+            if not counted.visits[done[1]].skipped:
                 _count(tables, counted.visits, counted.items, done[1])
             done[1] += 1
 
@@ -109,44 +109,52 @@ def _fade(tally: np.record, time: int) -> None:
 
 @kernel
 def _count(tables: Tables, visits: Array, items: Array, index: int) -> None:
+    """Count a visit or, for a correction, what its late buy adds to it."""
     visit, tallies, pairs = visits[index], tables.tallies, tables.pairs
+    is_new, won = not visit.is_correction, visit.bought and not visit.had_bought
     for at in range(visit.start, visit.stop):
         item = items[at]
         keys, dwell = (item.item, _category_key(item.category), SHOP), np.log1p(item.dwell / 1000)
+        bought = item.bought and not item.had_bought
         for level in range(3 if item.stays else 1):
             tally = tallies[slot_of(tallies, keys[level])]
             if tally.key == 0:
                 tables.sizes[0] += 1
-                tally.key, tally.seen = keys[level], visit.last
-            _fade(tally, visit.last)
-            tally.seen = max(tally.seen, visit.last)
-            tally.bought += item.bought
+                tally.key, tally.seen = keys[level], visit.known
+            _fade(tally, visit.known)
+            tally.seen = max(tally.seen, visit.known)
+            tally.bought += bought
             if item.stays:
-                is_last = item.last_place == visit.length - 1
-                tally.clicked += 1
-                tally.carted += item.carts > 0
-                tally.carted_won += item.carts > 0 and visit.bought
-                tally.repeated += item.clicks > 1
-                tally.repeated_won += item.clicks > 1 and visit.bought
-                tally.entered += at == visit.start
-                tally.entered_won += at == visit.start and visit.bought
-                tally.left += is_last
-                tally.left_won += is_last and visit.bought
-                tally.dwell += dwell
+                is_first, is_last = at == visit.start, item.last_place == visit.length - 1
+                tally.clicked += is_new
+                tally.carted += item.carts > 0 and is_new
+                tally.carted_won += item.carts > 0 and won
+                tally.repeated += item.clicks > 1 and is_new
+                tally.repeated_won += item.clicks > 1 and won
+                tally.entered += is_first and is_new
+                tally.entered_won += is_first and won
+                tally.left += is_last and is_new
+                tally.left_won += is_last and won
+                tally.dwell += dwell * is_new
                 for life in range(len(HALF_LIVES)):
-                    tally.recent_clicked[life] += 1
-                    tally.recent_bought[life] += item.bought
-                    tally.recent_won[life] += visit.bought
+                    # A late buy weighs what it would by now if it had come in time.
+                    kept = 1.0 if is_new else np.exp2((visit.known - tally.seen) / HALF_LIVES[life])
+                    tally.recent_clicked[life] += is_new
+                    tally.recent_bought[life] += bought * kept
+                    tally.recent_won[life] += won * kept
         for before in range(visit.start, at):
             other = items[before]
-            clicked, bought = item.stays > 0 and other.stays > 0, item.bought and other.bought
-            if clicked or bought:
+            both_clicked = is_new and item.stays > 0 and other.stays > 0
+            both_bought = (
+                item.bought and other.bought and not (item.had_bought and other.had_bought)
+            )
+            if both_clicked or both_bought:
                 key = mix(item.item + other.item)
                 pair = pairs[slot_of(pairs, key)]
                 tables.sizes[1] += pair.key == 0
                 pair.key = key
-                pair.clicked += clicked
-                pair.bought += bought
+                pair.clicked += both_clicked
+                pair.bought += both_bought
 
 
 @kernel
@@ -155,14 +163,14 @@ def _read(
 ) -> None:
     visit, likeness = visits[index], known.likeness
     known.shop[index] = tallies[slot_of(tallies, SHOP)]
-    _fade(known.shop[index], visit.last)
+    _fade(known.shop[index], visit.known)
     for at in range(visit.start, visit.stop):
         known.items[at] = tallies[slot_of(tallies, items[at].item)]
         known.categories[at] = tallies[slot_of(tallies, _category_key(items[at].category))]
         known.items[at].clicked -= visit.counted
         known.items[at].bought -= items[at].bought
-        _fade(known.items[at], visit.last)
-        _fade(known.categories[at], visit.last)
+        _fade(known.items[at], visit.known)
+        _fade(known.categories[at], visit.known)
         for before in range(visit.start, at):
             pair = pairs[slot_of(pairs, mix(items[at].item + items[before].item))]
             if pair.key == 0:

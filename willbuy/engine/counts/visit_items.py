@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from willbuy.engine.kernel import Array, kernel
+from willbuy.engine.sessions.counted import Counted
 from willbuy.engine.sessions.visits import Visits
-from willbuy.schemas.events import CART
+from willbuy.schemas.events import CART, CLICK
 
 MAX_ITEMS = 200
 MAX_CLICKS = 1000
@@ -26,26 +27,31 @@ VISIT_ITEM = np.dtype(
         ("carts", "<i2"),
         ("stays", "<i2"),  # runs of its rows; 0 for an item that was only bought
         ("bought", "?"),
-        ("spare", "u1"),
+        ("had_bought", "?"),  # in a correction: it is counted as bought already
     ]
 )
 
 VISIT_SUMMARY = np.dtype(
     [
+        ("session", "<i8"),
+        ("first", "<i8"),  # as in a SPAN; for a late buy, its own time
         ("last", "<i8"),
-        ("start", "<i8"),  # its interests are start:stop, in order of appearance
+        ("known", "<i8"),
+        ("start", "<i8"),  # its items are start:stop, in order of appearance
         ("stop", "<i8"),
-        ("length", "<i2"),  # how many clicks and carts they cover
-        ("bot", "?"),
+        ("length", "<i2"),  # how many clicks and carts they cover; 0 for a late buy
+        ("skipped", "?"),  # It is not counted: a bot's visit, or a late buy that changes nothing.
         ("bought", "?"),
         ("counted", "?"),  # set to read counts that hold the visit, without its own share
-        ("spare", "u1", 3),
+        ("is_correction", "?"),  # It was counted before, and has had a late buy since.
+        ("had_bought", "?"),
+        ("spare", "u1"),
     ]
 )
 
 
 class VisitItems(NamedTuple):
-    """An VISIT_SUMMARY for each visit, and an VISIT_ITEM for each of its distinct items."""
+    """A VISIT_SUMMARY for each visit, and a VISIT_ITEM for each of its distinct items."""
 
     visits: Array
     items: Array
@@ -59,19 +65,37 @@ def visit_items(visits: Visits, *, with_buys: bool) -> VisitItems:
     return VisitItems(found.visits, found.items[:size])
 
 
+def in_counting_order(counted: Counted) -> tuple[VisitItems, Array]:
+    """Give the visits and, as visits without clicks, the late buys; and when each is counted."""
+    visits, buys = visit_items(counted.visits, with_buys=True), counted.late_buys
+    if not len(buys):
+        return visits, counted.at
+    buys = buys[np.lexsort((buys["ts"], buys["item"], buys["session"]))]
+    summaries, items = np.zeros(len(buys), VISIT_SUMMARY), np.zeros(len(buys), VISIT_ITEM)
+    summaries["session"], summaries["first"] = buys["session"], buys["ts"]
+    summaries["known"], items["item"] = buys["known"], buys["item"]
+    summaries["start"] = len(visits.items) + np.arange(len(buys))
+    summaries["stop"] = summaries["start"] + 1
+    at = np.concatenate([counted.at, buys["known"]])
+    order = np.argsort(at, kind="stable")
+    summaries = np.concatenate([visits.visits, summaries], dtype=VISIT_SUMMARY).take(order)
+    return VisitItems(summaries, np.concatenate([visits.items, items], dtype=VISIT_ITEM)), at[order]
+
+
 @kernel
-def _gather(spans: Array, rows: Array, with_buys: bool, outlines: Array, items: Array) -> int:
+def _gather(spans: Array, rows: Array, with_buys: bool, summaries: Array, items: Array) -> int:
     size = 0
     for index in range(len(spans)):
-        span, visit = spans[index], outlines[index]
-        visit.last, visit.start = span.last, size
+        span, visit = spans[index], summaries[index]
+        visit.session, visit.first, visit.last = span.session, span.first, span.last
+        visit.known, visit.start = span.known, size
         previous = -1
         for at in range(span.start, span.stop if with_buys else span.split):
             row, place, found = rows[at], at - span.start, visit.start
             while found < size and items[found].item != row.item:
                 found += 1
             if found - visit.start == MAX_ITEMS or (place == MAX_CLICKS and at < span.split):
-                visit.bot = True
+                visit.skipped = True
                 break
             item = items[found]
             is_new = found == size
@@ -85,7 +109,7 @@ def _gather(spans: Array, rows: Array, with_buys: bool, outlines: Array, items: 
             if is_new:
                 item.first_at, item.first_place = item.last_at, place
             item.carts += row.kind == CART
-            item.clicks += row.kind != CART
+            item.clicks += row.kind == CLICK
             item.stays += found != previous
             if place:
                 items[previous].dwell += row.ts - rows[at - 1].ts

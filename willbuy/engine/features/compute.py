@@ -8,7 +8,7 @@ import numpy as np
 
 from willbuy.engine.counts.tables import Counts
 from willbuy.engine.counts.tallies import CountsLookup
-from willbuy.engine.counts.visit_items import VisitItems, visit_items
+from willbuy.engine.counts.visit_items import VisitItems, in_counting_order, visit_items
 from willbuy.engine.features.columns import (
     ITEM_FEATURES,
     ITEM_ROW,
@@ -20,9 +20,8 @@ from willbuy.engine.features.pace import fill_pace, fill_positions, fill_quiet
 from willbuy.engine.features.paper import fill_paper_features, flag_times, yoochoose_categories
 from willbuy.engine.features.rates import fill_habits, fill_recent_rates
 from willbuy.engine.kernel import Array
-from willbuy.engine.sessions.visits import NO_VISITS, Visits, ranges
-
-_NO_TIMES = np.empty(0, np.int64)
+from willbuy.engine.sessions.counted import Counted
+from willbuy.engine.sessions.visits import Visits, ranges
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,22 +76,20 @@ def bounds_of(sizes: Array) -> Array:
 
 
 def compute_features(
-    counts: Counts,
-    visits: Visits,
-    asof: Array,
-    counted: Visits = NO_VISITS,
-    counted_at: Array = _NO_TIMES,
+    counts: Counts, visits: Visits, asof: Array, counted: Counted | None = None
 ) -> Features:
-    """Describe each visit with the counts of its moment `asof`, and count other visits on the way.
+    """Describe each visit with the counts of its moment `asof`, and count others on the way.
 
-    A visit sees those of `counted` whose `counted_at` is strictly earlier; all are counted by the
-    end. Both times ascend, unless there is nothing to count. No buy of `visits` is read.
+    A visit sees what is `counted` strictly before its moment; all of it is counted by the end.
+    The moments ascend, unless there is nothing to count. No buy of `visits` is read.
     """
     to_score = visit_items(visits, with_buys=False)
-    turns = np.searchsorted(counted_at, asof)
-    return _features_of(
-        visits, to_score, counts.read(to_score, turns, visit_items(counted, with_buys=True))
-    )
+    if counted is None:
+        lookup = counts.read(to_score, np.zeros(len(visits), np.int64))
+    else:
+        to_count, at = in_counting_order(counted)
+        lookup = counts.read(to_score, np.searchsorted(at, asof), to_count)
+    return _features_of(visits, to_score, lookup)
 
 
 def compute_features_in_hindsight(counts: Counts, visits: Visits, is_counted: Array) -> Features:
@@ -101,12 +98,11 @@ def compute_features_in_hindsight(counts: Counts, visits: Visits, is_counted: Ar
     Only the paper's features are free of that share.
     """
     to_score, whole = visit_items(visits, with_buys=False), visit_items(visits, with_buys=True)
-    to_score.visits["counted"] = is_counted & ~whole.visits["bot"]
+    to_score.visits["counted"] = is_counted & ~whole.visits["skipped"]
     sizes = to_score.visits["stop"] - to_score.visits["start"]
     bought = whole.items["bought"][whole.items["stays"] > 0]
     to_score.items["bought"] = bought & to_score.visits["counted"].repeat(sizes)
-    turns, nothing = np.zeros(len(visits), np.int64), visit_items(NO_VISITS, with_buys=True)
-    return _features_of(visits, to_score, counts.read(to_score, turns, nothing))
+    return _features_of(visits, to_score, counts.read(to_score, np.zeros(len(visits), np.int64)))
 
 
 def _features_of(visits: Visits, to_score: VisitItems, known: CountsLookup) -> Features:

@@ -6,7 +6,7 @@ from willbuy.engine.counts.tallies import CountsLookup
 from willbuy.engine.counts.visit_items import VisitItems
 from willbuy.engine.features.paper import deviation
 from willbuy.engine.kernel import Array, kernel
-from willbuy.schemas.events import CART
+from willbuy.schemas.events import CART, CLICK
 from willbuy.schemas.times import DAY
 
 LONGEST_QUIET = 30 * DAY
@@ -31,7 +31,7 @@ def fill_pace(starts: Array, rows: Array, outlines: Array, visits: Array) -> Non
                 visit.attention += np.log1p(gap / 30_000)
                 visit.hasty += gap < 3000
                 visit.switches += rows[at].category != rows[at - 1].category
-                visit.reloads += rows[at].item == rows[at - 1].item and rows[at].kind != CART
+                visit.reloads += rows[at].item == rows[at - 1].item and rows[at].kind == CLICK
                 log = np.log1p(gap / 1000)
                 logs, squares = logs + log, squares + log**2
             if rows[at].kind == CART:

@@ -49,7 +49,10 @@ def bought(visits: Iterable[Visits], loose_buys: Iterable[Events]) -> Array:
     spans, buys = [np.empty(0, SPAN)], []
     for chunk in visits:
         spans.append(chunk.spans)
-        buys.append(chunk.buys().rows)
+        buys.append(rows := chunk.buys().rows)
+        # A buy that was moved back from the future may have arrived before its clicks.
+        firsts = chunk.spans["first"].repeat(chunk.spans["stop"] - chunk.spans["split"])
+        rows["ts"] = np.maximum(rows["ts"], firsts)
     buys.extend(chunk.rows for chunk in loose_buys)
     if not buys:
         return np.empty(0, BOUGHT)

@@ -8,8 +8,9 @@ import numpy as np
 from willbuy.engine.journal import Change, pack, unpack
 from willbuy.engine.kernel import Array, kernel
 from willbuy.engine.keys import put, slot_of
-from willbuy.engine.sessions.events import NO_EVENTS, ROW, Events, copy_rows
-from willbuy.engine.sessions.visits import NO_VISITS, Visits, cut
+from willbuy.engine.sessions import format1
+from willbuy.engine.sessions.events import IS_CONTEXT, NO_EVENTS, ROW, Events, copy_rows
+from willbuy.engine.sessions.visits import MAX_DELAY, NO_VISITS, Visits, cut
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.events import BUY
 from willbuy.schemas.times import MAX_TIME, MIN_TIME
@@ -18,14 +19,17 @@ MAX_OPEN_EVENTS = 250_000
 """What one session may have in visits that are still open."""
 
 # A session's rows form a chain from `newest` through `earlier`. Nothing of it ends before `due`.
-_SESSION = np.dtype([("key", "<i8"), ("due", "<i8"), ("newest", "<i4"), ("held", "<i4")])
+_SESSION = np.dtype(
+    [("key", "<i8"), ("due", "<i8"), ("newest", "<i4"), ("held", "<i4"), ("has_visit", "?")],
+    align=True,
+)
 _CLOSED = -2
 _SLICE = 2**14  # rows handled at once where all of them are copied, to bound the memory
 
 
 @dataclass(frozen=True, slots=True)
 class Finished:
-    """What ended before `time` and had not before: visits in end order, and buys in none."""
+    """What ended before `time`, and had not before: visits in end order, and the buys in none."""
 
     visits: Visits
     loose_buys: Events
@@ -36,11 +40,14 @@ class Sessions:
     """An append-only array of events with an index by session.
 
     Time only moves through `finish`. How often it is called does not change the visits, as long
-    as no event is added that is older than a time it could have been called with.
+    as it is called before `add` wherever `must_finish` says so.
+
+    A buy that is in no visit is given out as soon as it is due, to be counted for the ended visit
+    that it may belong to. It also stays for MAX_DELAY, in case its own clicks are still to come.
     """
 
     def __init__(self, timeout: int) -> None:
-        self.timeout = timeout
+        self.timeout, self._time = timeout, MIN_TIME
         self._index, self._keys = np.zeros(1024, _SESSION), 0
         self._begin(0, 0)
 
@@ -53,11 +60,14 @@ class Sessions:
         self._unsaved_closed: list[Array] = []
 
     def __len__(self) -> int:
-        """Count the sessions that hold events."""
-        return int(np.count_nonzero(self._index["held"]))
+        """Count the sessions that have an open visit."""
+        return int(np.count_nonzero(self._index["has_visit"]))
 
     def add(self, events: Events) -> Array:
         """Take events, and give the places of those refused for MAX_OPEN_EVENTS."""
+        if (is_context := IS_CONTEXT[events.rows["kind"]]).any():
+            places: Array = np.flatnonzero(~is_context)[self.add(events[~is_context])]
+            return places
         if (self._keys + len(events)) * 4 > len(self._index) * 3:
             self._index_anew(len(events))
         start = self._size
@@ -74,17 +84,22 @@ class Sessions:
 
     def finish(self, time: int) -> Finished:
         """Take out the visits that ended before `time`."""
+        since, self._time = self._time, max(self._time, time)
         slots = _due_slots(self._index, time)
         if not len(slots):
             return Finished(NO_VISITS, NO_EVENTS, time)
         rows, groups = _chains(self._index, self._earlier, slots)
-        whole = cut(self._events()[rows], self.timeout, groups)
-        _rechain(self._index, self._earlier, slots, rows, groups, whole.due, time)
-        self._close(rows[whole.due < time])
+        events = self._events()[rows]
+        whole = cut(events, self.timeout, groups)
+        waits = whole.is_loose & (whole.due < time)
+        due = np.where(waits, events.rows["known"] + MAX_DELAY, whole.due)
+        _rechain(self._index, self._earlier, slots, rows, groups, due, whole.is_loose, time)
+        self._close(rows[due < time])
         if self._closed > max(self._size // 2, 1024) or self._closed == self._size:
             self._compact()
-        ended = whole.visits[whole.visits.spans["last"] + self.timeout < time]
-        loose_buys = whole.loose_buys[whole.loose_buys.rows["ts"] < time]
+        ended = whole.visits[whole.visits.spans["known"] + self.timeout < time]
+        known = whole.loose_buys.rows["known"]
+        loose_buys = whole.loose_buys[(since <= known) & (known < time)]
         return Finished(Visits.concat([ended.in_end_order()]), loose_buys.pack(), time)
 
     def visits(self, keys: Array, most_events: int = MAX_OPEN_EVENTS) -> Visits:
@@ -96,15 +111,15 @@ class Sessions:
         return cut(self._events()[rows], self.timeout, groups).visits
 
     def held(self, keys: Array) -> Array:
-        """Keep the sessions that hold events."""
-        return keys[self._index["held"][_slots(self._index, keys)] > 0]
+        """Keep the sessions that have an open visit."""
+        return keys[self._index["has_visit"][_slots(self._index, keys)]]
 
     def changes(self, *, whole: bool = False) -> Change:
         """Give what was added and closed since the last call."""
         if whole or self._saved is None:
             self._saved, whole = 0, True
             self._unsaved_closed = [np.flatnonzero(self._earlier[: self._size] == _CLOSED)]
-        entries = _entries(self._events()[self._saved :], self._unsaved_closed)
+        entries = _entries(self._events()[self._saved :], self._unsaved_closed, self._time)
         self._saved, self._unsaved_closed = self._size, []
         return Change(whole, entries)
 
@@ -114,9 +129,12 @@ class Sessions:
         for entry in map(unpack, entries):
             if "closed" in entry:
                 closed.append(np.frombuffer(entry["closed"], np.int64))
+            elif "time" in entry:
+                self._time = int(np.frombuffer(entry["time"], np.int64)[0])
             else:
-                rows, text = np.frombuffer(entry["rows"], ROW), np.frombuffer(entry["text"], "u1")
-                batches.append(Events(rows, text))
+                batches.append(
+                    format1.events(entry) if "rows" in entry else Events.from_columns(entry)
+                )
         is_open = np.ones(sum(map(len, batches)), bool)
         is_open[np.concatenate(closed)] = False
         while batches:
@@ -151,7 +169,7 @@ class Sessions:
         places = np.append(np.cumsum(is_open, dtype=np.int32) - 1, np.int32(-1))  # -1 stays -1.
         self._earlier[: self._size] = places[earlier[is_open]]
         self._index["newest"] = places[self._index["newest"]]
-        if len(self._index) > 16 * len(self):  # Each `finish` scans it.
+        if len(self._index) > 16 * np.count_nonzero(self._index["held"]):  # Each `finish` scans it.
             self._index_anew(0)
 
     def _index_anew(self, more: int) -> None:
@@ -175,12 +193,12 @@ def finish_all(chunks: Iterable[Events], sessions: Sessions) -> Iterator[Finishe
     yield sessions.finish(time + sessions.timeout + 1)
 
 
-def _entries(added: Events, closed: list[Array]) -> Iterator[bytes]:
+def _entries(added: Events, closed: list[Array], time: int) -> Iterator[bytes]:
     for start in range(0, len(added), _SLICE):
-        some = added[start : start + _SLICE].pack()
-        yield pack(rows=some.rows, text=some.text)
+        yield pack(**added[start : start + _SLICE].to_columns())
     if closed:
         yield pack(closed=np.concatenate(closed))
+    yield pack(time=np.array([time]))
 
 
 def _grown(array: Array, size: int) -> Array:
@@ -206,24 +224,33 @@ def _chain(index: Array, earlier: Array, rows: Array, start: int, timeout: int) 
             continue
         earlier[start + at], session.newest = session.newest, start + at
         session.held += 1
-        session.due = min(session.due, row.ts if row.kind == BUY else row.ts + timeout)
+        session.has_visit |= row.kind != BUY
+        session.due = min(session.due, row.known if row.kind == BUY else row.known + timeout)
     return keys
 
 
 @kernel
 def _rechain(
-    index: Array, earlier: Array, slots: Array, rows: Array, groups: Array, due: Array, time: int
+    index: Array,
+    earlier: Array,
+    slots: Array,
+    rows: Array,
+    groups: Array,
+    due: Array,
+    is_loose: Array,
+    time: int,
 ) -> None:
     """Close the rows that are due before `time`, and link the others again."""
     for group in range(len(slots)):
         session = index[slots[group]]
-        session.due, session.newest, session.held = MAX_TIME, -1, 0
+        session.due, session.newest, session.held, session.has_visit = MAX_TIME, -1, 0, False
         for at in range(groups[group], groups[group + 1]):
             if due[at] < time:
                 earlier[rows[at]] = _CLOSED
             else:
                 earlier[rows[at]], session.newest = session.newest, rows[at]
                 session.held += 1
+                session.has_visit |= not is_loose[at]
                 session.due = min(session.due, due[at])
 
 

@@ -1,87 +1,125 @@
-"""Event time: a function of what was read from each partition, and of nothing else."""
+"""The watermark: the time up to which all events are taken to have arrived.
+
+It follows from the blocks of the session log and from nothing else, so all workers agree on it.
+"""
 
 import copy
 
 import msgspec
 
-from willbuy.engine.kernel import Array
-from willbuy.schemas.events import BUY
 from willbuy.schemas.times import MIN_TIME
 
 
-class Read(msgspec.Struct, array_like=True, gc=False):
-    """The records start:stop of a source partition, in a few numbers."""
+class OffsetRange(msgspec.Struct, array_like=True, gc=False):
+    """What an intake found in the records start:stop of an input partition."""
 
-    source: int
+    source: int  # the partition's place in `Watermark.sources`
     start: int
     stop: int
     events: int = 0
-    newest: int = MIN_TIME  # the latest event's time,
-    reached: int = MIN_TIME  # and the same, but with no event later than it was sent
-    sent: int = MIN_TIME  # when the latest record was sent, by the wall clock
-    mark: int | None = None  # the time of a replay's last mark,
-    replaying: bool = False  # and whether that replay goes on
-    idle_at: int | None = None  # the wall clock, if it was fully read and brought no news
+    reached: int = MIN_TIME  # the event time that the partition has come to
+    clicked: int = MIN_TIME  # the same, going only by events other than buys
+    sent: int = MIN_TIME  # the newest record's timestamp, which serves only to measure latency
+    mark: int | None = None  # the last `ReplayWatermark` among the records
+    replaying: bool = False  # whether that replay goes on
+    ends_unmarked: bool | None = None  # whether the last record is no mark; None if there is none
 
 
-class Source(msgspec.Struct):
-    """A partition of the clicks or the buys."""
+class Idle(msgspec.Struct, array_like=True, gc=False):
+    """A partition was read to its end at `offset`, and brought nothing newer for a tick."""
 
+    source: int
     offset: int
-    time: int = MIN_TIME  # it holds no more events from before this
+    until: int  # the watermark that it may follow
+    ends_replay: bool = False  # It holds other records after a replay that has gone silent.
+
+
+class TopicChange(msgspec.Struct, array_like=True):
+    """Partitions that were added, or that replace others. Of rival changes, the first counts."""
+
+    after: int  # how many changes its writer had seen
+    topic_ids: dict[str, str]
+    closed: list[int] = []  # sources that are read no further
+    opened: list[tuple[str, int, int]] = []  # a topic, a partition, and the offset to begin at
+
+
+class PartitionProgress(msgspec.Struct):
+    """How far an input partition has been read, in offsets and in event time."""
+
+    topic: str
+    partition: int
+    offset: int
+    time: int = MIN_TIME  # It is taken to hold no more events from before this.
+    pending_watermark: int = MIN_TIME  # the time that it gets if the next tick finds it still idle
     replaying: bool = False
-    pledge: int = MIN_TIME  # its time, once it is seen idle a second time
+    ends_unmarked: bool = False
+    is_open: bool = True
 
 
-class Clock(msgspec.Struct):
-    """All events from before `time` have arrived."""
-
+class Watermark(msgspec.Struct):
     timeout: int
-    sources: list[Source]
-    time: int = MIN_TIME
-    newest: int = MIN_TIME
-    reached: int = MIN_TIME
+    sources: list[PartitionProgress]
+    time: int = MIN_TIME  # the watermark itself: that of the slowest partition. It never goes back.
+    reached: int = MIN_TIME  # the event time of the fastest partition, buys aside
+    newest_click: int = MIN_TIME  # when the latest click became known
     sent: int = MIN_TIME
+    marks: int = 0  # how many ranges have held a replay's mark
+    changes: int = 0
+    topic_ids: dict[str, str] = {}
 
-    def copy(self) -> "Clock":
+    def copy(self) -> "Watermark":
         return msgspec.structs.replace(self, sources=list(map(copy.copy, self.sources)))
 
-    def apply(self, reads: list[Read]) -> None:
-        """Take what an intake has read. Reads that were taken before change nothing."""
-        for read in reads:
-            source = self.sources[read.source]
-            if read.stop > source.offset:
-                self._take(source, read)
-            elif read.idle_at is not None and read.stop == source.offset and not source.replaying:
-                self._idle(source, read.idle_at)
-        self.time = min(source.time for source in self.sources)
-
-    def can_move(self, source: Source) -> bool:
-        """Tell whether being idle could still move a partition's time."""
-        return not source.replaying and self.newest > MIN_TIME and source.time < self._limit
-
     @property
-    def _limit(self) -> int:
-        """The wall clock ends every visit and goes no further, so a backlog is never late."""
-        return self.newest + self.timeout + 1
+    def idle_limit(self) -> int:
+        """Idleness ends every visit and goes no further, so an outage makes no click late."""
+        return max(self.newest_click + self.timeout + 1, self.reached)
 
-    def _take(self, source: Source, read: Read) -> None:
+    def can_move(self, source: PartitionProgress) -> bool:
+        """Tell whether being idle could still move a partition's time."""
+        return not source.replaying and self.reached > MIN_TIME and source.time < self.idle_limit
+
+    def apply(self, entries: list[OffsetRange] | list[Idle] | list[TopicChange]) -> None:
+        """Take what an intake has noted. What was taken before changes nothing."""
+        for entry in entries:
+            if isinstance(entry, OffsetRange):
+                self._read(self.sources[entry.source], entry)
+            elif isinstance(entry, Idle):
+                self._idle(self.sources[entry.source], entry)
+            elif entry.after == self.changes:
+                self._change(entry)
+        times = (source.time for source in self.sources if source.is_open)
+        self.time = max(self.time, min(times, default=MIN_TIME))
+
+    def _read(self, source: PartitionProgress, read: OffsetRange) -> None:
+        if read.stop <= source.offset:
+            return
         source.offset = read.stop
-        self.newest, self.sent = max(self.newest, read.newest), max(self.sent, read.sent)
-        self.reached = max(self.reached, read.reached)
+        self.reached, self.sent = max(self.reached, read.clicked), max(self.sent, read.sent)
+        if read.ends_unmarked is not None:
+            source.ends_unmarked = read.ends_unmarked
         if read.mark is not None:
+            self.marks += 1
             source.time, source.replaying = max(source.time, read.mark), read.replaying
-        if not source.replaying and read.reached > source.time:
-            source.time, source.pledge = read.reached, MIN_TIME
+        if not source.replaying:
+            if read.clicked > source.time:
+                source.pending_watermark = MIN_TIME
+            source.time = max(source.time, read.reached)
 
-    def _idle(self, source: Source, now: int) -> None:
+    def _idle(self, source: PartitionProgress, idle: Idle) -> None:
+        if idle.offset != source.offset:  # It comes from a worker that has lost the partition.
+            return
+        if idle.ends_replay:
+            for each in self.sources:
+                each.replaying = False
         # An idle partition follows the others one tick behind. That is the grace for a producer
         # that reaches one partition before another.
-        source.time = max(source.time, source.pledge)
-        if self.newest > MIN_TIME:
-            source.pledge = min(self.reached + max(now - self.sent, 0), self._limit)
+        if not source.replaying and self.reached > MIN_TIME:
+            source.time = max(source.time, source.pending_watermark)
+            source.pending_watermark = min(idle.until, self.idle_limit)
 
-
-def is_late(rows: Array, time: int, timeout: int) -> Array:
-    """Find the clicks whose visit would have ended already."""
-    return (rows["ts"] + timeout < time) & (rows["kind"] != BUY)  # type: ignore[no-any-return]
+    def _change(self, change: TopicChange) -> None:
+        self.changes, self.topic_ids = self.changes + 1, self.topic_ids | change.topic_ids
+        for source in change.closed:
+            self.sources[source].is_open = self.sources[source].replaying = False
+        self.sources += [PartitionProgress(*opened) for opened in change.opened]

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from willbuy.engine.counts.tables import Counts
 from willbuy.engine.features.compute import Features, compute_features_in_hindsight
 from willbuy.engine.kernel import Array
+from willbuy.engine.sessions.counted import Counted
 from willbuy.offline.retraining.retrain import add_logs, check_buyers
 from willbuy.offline.training.building import as_of, examples_of
 from willbuy.offline.training.examples import Examples
@@ -94,7 +95,7 @@ def _trains(spans: Array, seed: int) -> Array:
 def _in_hindsight(past: Past, sample: Sample, seed: int) -> Features:
     counts = Counts()
     for visits in past.visits():
-        counts.add(visits[_trains(visits.spans, seed)])
+        counts.add(Counted.at_ends(visits[_trains(visits.spans, seed)], past.timeout))
     slices = (sample.visits[at : at + _SLICE] for at in range(0, len(sample.visits), _SLICE))
     return Features.concat(
         [

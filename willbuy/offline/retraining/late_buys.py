@@ -31,6 +31,7 @@ def settled_until(history: History, now: int) -> int:
 
 def _has_run_dry(cursor: Saved) -> bool:
     """Tell whether every visit of the stream had ended, and all of them were archived."""
-    clock, left = cursor.head.clock, Sessions(cursor.head.clock.timeout)
+    watermark = cursor.head.watermark
+    left = Sessions(watermark.timeout)
     left.restore(cursor.journal(0))
-    return clock.time > clock.newest + clock.timeout and not len(left)
+    return watermark.time > watermark.newest_click + watermark.timeout and not len(left)

@@ -33,18 +33,15 @@ def as_of(
 ) -> Features:
     """Describe each visit `delay` after its last click, with the visits that had ended by then."""
     step = "Describing visits" if delay else "Describing open visits"
-    order = np.argsort(sample.visits.spans["last"], kind="stable")
-    moments = sample.visits.spans["last"][order] + delay
+    order = np.argsort(sample.visits.spans["known"], kind="stable")
+    moments = sample.visits.spans["known"][order] + delay
     counts, batches, start = Counts(), [], 0
-    for since, until in past.windows(
-        MIN_TIME, int(moments.max(initial=MIN_TIME)) - past.timeout + 1
-    ):
-        counted = past.between(since, until)
+    for until, counted in past.counted(until=int(moments.max(initial=MIN_TIME)) - past.timeout + 1):
         if may_count:
-            counted = counted[may_count(counted.spans)]
+            counted = counted.only(may_count(counted.visits.spans))
         stop = int(np.searchsorted(moments, until + past.timeout))
-        asked, ends = sample.visits[order[start:stop]], counted.spans["last"] + past.timeout
-        batches.append(compute_features(counts, asked, moments[start:stop], counted, ends))
+        visits = sample.visits[order[start:stop]]
+        batches.append(compute_features(counts, visits, moments[start:stop], counted))
         start = stop
         run.progress(step, stop / max(len(order), 1))
     features = Features.concat(batches)

@@ -40,7 +40,7 @@ def sample_visits(past: Past, since: int, until: int, run: Run) -> Sample:
     def tallied() -> Iterator[Visits]:
         nonlocal total
         for visits in past.visits(since):  # Later visits too: a late buy may be theirs.
-            total += int(np.searchsorted(visits.spans["last"], until))
+            total += int(np.searchsorted(visits.spans["known"], until))
             run.progress("Labelling", total / len(past) / 2)
             yield visits
 
@@ -55,7 +55,7 @@ def sample_visits(past: Past, since: int, until: int, run: Run) -> Sample:
         run.progress("Labelling", (1 + at / total) / 2)
     visits, numbers = Visits.concat(batches), np.flatnonzero(kept)
     labels, spans = np.zeros(len(visits), LABEL), visits.spans
-    labels["session"], labels["last"] = spans["session"], spans["last"]
+    labels["session"], labels["last"] = spans["session"], spans["known"]
     labels["weight"], labels["basket"] = 1 / chances[kept], baskets[numbers]
     labels["length"] = spans["split"] - spans["start"]
     return Sample(visits, labels, numbers, purchases)
@@ -81,6 +81,7 @@ def sample_prefixes(whole: Sample, run: Run) -> Sample:
     owners, ends = owners[kept], ends[kept]
     spans, labels = select(spans, owners), select(whole.labels, owners)
     spans["last"], spans["split"], spans["stop"] = times[ends], ends + 1, ends + 1
+    spans["known"] = whole.visits.events.rows["known"][ends]
     labels["length"] = lengths[kept]
     labels["weight"] /= chances[kept]
     prefixes = Visits(spans, whole.visits.events)

@@ -1,12 +1,13 @@
 """Clients for the cluster in the settings, and reading in bulk."""
 
 import asyncio
-import logging
 import ssl
+from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
+from contextvars import ContextVar
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from aiokafka import (
     AIOKafkaClient,
@@ -18,6 +19,7 @@ from aiokafka import (
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.conn import CloseReason, collect_hosts, create_conn
 from aiokafka.errors import (
+    CoordinatorLoadInProgressError,
     KafkaError,
     KafkaTimeoutError,
     SaslAuthenticationFailed,
@@ -28,7 +30,8 @@ from aiokafka.protocol.metadata import MetadataRequest
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.settings import Settings
 
-_Step = Callable[[], Awaitable[None]]
+_Action = Callable[[], Awaitable[None]]
+_Result = TypeVar("_Result")
 
 CONNECT_SECONDS = 8
 PATIENCE_SECONDS = 90
@@ -41,8 +44,10 @@ READING = {
 }
 """What all our consumers have in common."""
 
-# aiokafka logs every retry as an error. What it gives up on is raised, and reported once.
-logging.getLogger("aiokafka").addHandler(logging.NullHandler())
+MAX_REQUEST_BYTES = 950_000
+"""Kafka's default limit is 1 MB a record, and Event Hubs hangs up on a larger request."""
+
+_gives_up = ContextVar("gives_up", default=True)
 
 
 class Record(Protocol):
@@ -144,9 +149,36 @@ async def patience(doing: str) -> AsyncIterator[None]:
         raise KafkaTimeoutError(f"no answer for {PATIENCE_SECONDS} s while {doing}") from None
 
 
+def is_retriable(error: BaseException) -> bool:
+    """Tell whether Kafka may well answer otherwise in a moment."""
+    is_flagged = isinstance(error, KafkaError) and error.retriable
+    return is_flagged or isinstance(
+        error, TimeoutError | KafkaTimeoutError | CoordinatorLoadInProgressError
+    )
+
+
+async def retrying(call: Callable[[], Awaitable[_Result]]) -> _Result:
+    """Make a call until it gets an answer, for PATIENCE_SECONDS at most."""
+    loop = asyncio.get_running_loop()
+    deadline = loop.time() + PATIENCE_SECONDS
+    while True:
+        try:
+            async with patience("asking"):
+                return await call()
+        except (KafkaError, TimeoutError) as error:
+            if not is_retriable(error) or (_gives_up.get() and loop.time() > deadline):
+                raise
+        await asyncio.sleep(0.1)
+
+
+def retry_for_ever() -> None:
+    """Let this task, and those that it starts, wait for Kafka however long it is away."""
+    _gives_up.set(False)
+
+
 @asynccontextmanager
 async def _running(
-    settings: Settings, start: _Step, stop: _Step, connections: AIOKafkaClient
+    settings: Settings, start: _Action, stop: _Action, connections: AIOKafkaClient
 ) -> AsyncIterator[None]:
     connections.close = partial(_hang_up, connections)
     try:
@@ -183,8 +215,39 @@ async def producer(settings: Settings, **options: Any) -> AsyncIterator[AIOKafka
     """Open a producer whose retries neither repeat nor reorder records."""
     defaults = {"acks": "all", "enable_idempotence": True, "max_batch_size": 2**19}
     client = AIOKafkaProducer(**connection(settings) | defaults | options)
+    _wrap_sequences_to_zero(client._txn_manager)
+    _limit_requests(client._message_accumulator)
     async with _running(settings, client.start, client.stop, client.client):
         yield client
+
+
+def _wrap_sequences_to_zero(manager: Any) -> None:
+    """Kafka expects 0 after the largest sequence number. aiokafka goes on with a negative one."""
+
+    def increment(partition: TopicPartition, count: int) -> None:
+        numbers = manager._sequence_numbers
+        numbers[partition] = (numbers[partition] + count) % 2**31
+
+    manager.increment_sequence_number = increment
+
+
+def _limit_requests(accumulator: Any) -> None:
+    """aiokafka puts a batch of every partition into one request, however large that gets."""
+    drain = accumulator.drain_by_nodes
+
+    def drain_some(ignore_nodes: Any, muted_partitions: Any = ()) -> Any:
+        held_back, sizes = set(muted_partitions), Counter[int]()
+        for partition, batches in accumulator._batches.items():
+            if batches and partition not in held_back:
+                leader = accumulator._cluster.leader_for_partition(partition)
+                size = batches[0]._builder.size()
+                if sizes[leader] and sizes[leader] + size > MAX_REQUEST_BYTES:
+                    held_back.add(partition)
+                else:
+                    sizes[leader] += size
+        return drain(ignore_nodes, held_back)
+
+    accumulator.drain_by_nodes = drain_some
 
 
 @asynccontextmanager

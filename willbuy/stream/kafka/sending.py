@@ -25,12 +25,13 @@ def batches_of(
     keys: Sequence[bytes],
     values: Sequence[bytes],
     partitions: Array,
+    timestamp: int | None = None,
 ) -> Iterator[Batch]:
     """Fill batches through their compiled builder: the Python around it takes twice its time."""
     for partition in np.flatnonzero(np.bincount(partitions)).tolist():
         rows = np.flatnonzero(partitions == partition).tolist()
         while rows:
-            batch, now = producer.create_batch(), repeat(wall_clock())
+            batch, now = producer.create_batch(), repeat(timestamp or wall_clock())
             records = map(keys.__getitem__, rows), map(values.__getitem__, rows)
             # It gives None when full. An empty batch takes a record of any size.
             appended = map(batch._builder.append, count(), now, *records, repeat([]))
@@ -39,15 +40,19 @@ def batches_of(
             yield Batch(topic, partition, batch)
 
 
-async def send_all(producer: AIOKafkaProducer, batches: Iterable[Batch]) -> None:
-    """Send batches, in order within each partition, and wait until all are acknowledged."""
-    acks = []
+async def send_all(producer: AIOKafkaProducer, batches: Iterable[Batch]) -> int:
+    """Send batches, in order within each partition, and wait until all are acknowledged.
+
+    Give the offset at which the last one begins.
+    """
+    acks, offset = [], -1
     try:
         async with patience("writing"):
             for topic, partition, records in batches:
                 acks.append(await producer.send_batch(records, topic, partition=partition))
             for ack in acks:
-                await ack
+                offset = (await ack).offset
+            return offset
     finally:
         for ack in acks:
             ack.cancel()  # After a failure, so that asyncio does not report each one again.

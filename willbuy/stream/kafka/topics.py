@@ -3,16 +3,15 @@
 import asyncio
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from aiokafka import errors
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.settings import Settings
-from willbuy.stream.kafka.clients import admin
+from willbuy.stream.kafka.clients import admin, retrying
 
-_CLUSTER_DEFAULT = -1
+_MAX_COPIES = 3  # Kafka's own default is one copy, however many brokers there are.
 _READY_SECONDS = 30
 
 
@@ -43,12 +42,17 @@ async def ensure_topics(settings: Settings, wanted: Mapping[str, Topic]) -> dict
 
 async def partition_counts(client: AIOKafkaAdminClient) -> dict[str, int]:
     """List every topic. Asking for one by name would make some clusters create it."""
-    topics = await client.describe_topics()
+    topics = await retrying(client.describe_topics)
     return {each["topic"]: len(each["partitions"]) for each in topics if each["partitions"]}
 
 
 async def _create(client: AIOKafkaAdminClient, topics: Mapping[str, Topic]) -> None:
-    response = await client.create_topics([_request(*each) for each in topics.items()])
+    copies = min(len((await retrying(client.describe_cluster))["brokers"]), _MAX_COPIES)
+    requests = [
+        NewTopic(name, topic.partitions, copies, topic_configs=dict(topic.config))
+        for name, topic in topics.items()
+    ]
+    response = await retrying(lambda: client.create_topics(requests))
     refused = {
         name: message or errors.for_code(code).__name__
         for name, code, message in response.topic_errors
@@ -60,12 +64,6 @@ async def _create(client: AIOKafkaAdminClient, topics: Mapping[str, Topic]) -> N
             f"Kafka refused to create topics ({next(iter(refused.values())).rstrip('.')}). "
             f"Have them created, each with `kafka-topics.sh --create` and:{needed}"
         )
-
-
-def _request(name: str, topic: Topic) -> Any:
-    request = NewTopic(name, topic.partitions, 1, topic_configs=dict(topic.config))
-    request.replication_factor = _CLUSTER_DEFAULT  # Kafka takes it; NewTopic's own check does not.
-    return request
 
 
 def _arguments(name: str, topic: Topic) -> str:

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
-from aiokafka import TopicPartition
 from prometheus_client import Histogram
 
 from willbuy.engine.kernel import Array
 from willbuy.engine.scorer import Scored
-from willbuy.engine.sessions.watermark import Clock
+from willbuy.engine.sessions.watermark import Watermark
+from willbuy.ingest.decoding import Decoded
 from willbuy.schemas.events import BUY
 from willbuy.schemas.messages import Prediction
 from willbuy.schemas.times import MIN_TIME
@@ -66,8 +66,7 @@ class Activity:
     predictions: int = 0
     scores: int = 0
     ignored: int = 0  # records of other event types
-    refusal: str | None = None  # why the promoted version is not served
-    ends: dict[TopicPartition, int] = field(default_factory=dict)  # of all input partitions
+    records: int = 0  # that this worker's intake has read, a replay's marks included
     last_prediction: int | None = None
     buying: Buying = field(default_factory=Buying)
     quality: Quality = field(default_factory=Quality)
@@ -76,14 +75,19 @@ class Activity:
     left: deque[Prediction] = field(default_factory=partial(deque, maxlen=_LEFT))
     _leads: deque[tuple[Array, Array]] = field(default_factory=partial(deque, maxlen=_LEAD_STEPS))
 
-    def record(self, step: StepOutput, clock: Clock) -> None:
+    def note_decoded(self, records: int, decoded: Decoded) -> None:
+        """Note records that the intake has put in the session log."""
+        self.records += records
+        self.ignored += decoded.ignored
+
+    def record(self, step: StepOutput, watermark: Watermark) -> None:
         """Note a step whose messages have been delivered."""
         now = time.time()
         for events in step.events:
             self.events += len(events)
             self.buying.add(events.rows)
         if any(map(len, step.events)):
-            self.latency.observe(max(now - clock.sent / 1000, 0))
+            self.latency.observe(max(now - watermark.sent / 1000, 0))
         self.scores += len(step.scores)
         self._note_leads(step)
         start = 0

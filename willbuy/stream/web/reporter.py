@@ -8,22 +8,21 @@ import time
 import uuid
 from collections import deque
 from operator import attrgetter
-from typing import TYPE_CHECKING
 
 import msgspec
 import numpy as np
+from aiokafka import TopicPartition
 
 from willbuy.engine.kernel import Array
 from willbuy.engine.sessions.visits import Visits
 from willbuy.schemas.times import MIN_TIME, SECOND, wall_clock
+from willbuy.stream.kafka.topic_state import offsets_in
 from willbuy.stream.monitoring.live_quality import Quality
 from willbuy.stream.monitoring.overview import HEARTBEAT, RECENT, SHOWN
 from willbuy.stream.monitoring.summaries import Lead, Partition, Second, Summaries, Summary
 from willbuy.stream.web.scoring import explain
 from willbuy.stream.worker.state import WorkerState
-
-if TYPE_CHECKING:
-    from willbuy.stream.worker.worker import Worker
+from willbuy.stream.worker.worker import Worker
 
 log = logging.getLogger(__name__)
 
@@ -32,15 +31,15 @@ _CLICKS_SHOWN = 4
 
 
 class Reporter:
-    def __init__(self, worker: "Worker", url: str, port: int) -> None:
+    def __init__(self, worker: Worker, url: str, port: int) -> None:
         self._worker, self._url, self._name = worker, url, f"{socket.gethostname()}:{port}"
         self._id = uuid.uuid4().hex
         self.summaries = Summaries(worker.settings, worker.manifest.id)
         self._seconds: deque[Second] = deque()
         self._counted = (0, 0)
         self._unready_seconds = 0
-        self._marks: list[object] = [None] * len(worker.manifest.sources)
-        self._stuck_seconds = [0] * len(worker.manifest.sources)
+        self._last_offsets: dict[int, int] = {}  # by source
+        self._stuck_seconds: dict[int, int] = {}
         self._watched: Array = np.empty(0, np.int64)
         self._open_sessions, self._open_watched = 0, b""
         self._likeliest: list[Lead] = []
@@ -55,12 +54,12 @@ class Reporter:
         # Once more after the last block: the visits that it ends are taken out a moment later.
         self._offsets.append(processor.offset)
         if len(self._offsets) < 3 or self._offsets[0] != processor.offset:
-            await processor.ask(self._count_open)
+            await processor.access.ask(self._count_open)
         version = self._worker.version
         state = (self._open_watched, activity.events, version and version.name)
         if state != self._seen:
             self._seen, sessions = state, np.union1d(self._watched, activity.take_leads())
-            await processor.ask(lambda state: self._rank(state, sessions))
+            await processor.access.ask(lambda state: self._rank(state, sessions))
 
     async def beat(self) -> None:
         self._count_second()
@@ -77,18 +76,20 @@ class Reporter:
 
     def summary(self) -> Summary:
         worker = self._worker
-        activity, version, clock = worker.activity, worker.version, worker.processor.clock
+        activity, version, clock = worker.activity, worker.version, worker.processor.watermark
         partitions, buying = self._partitions(), activity.buying
-        times = [source.time for source in clock.sources]
+        times = [source.time for source in clock.sources if source.is_open]
         return Summary(
             name=self._name,
             url=self._url,
-            unready_seconds=None if worker.processor.is_ready else self._unready_seconds,
+            unready_seconds=None if worker.is_ready else self._unready_seconds,
             # An idle worker's flickers between 0 and 1, which is no news.
-            stalled_seconds=worker.stalled_seconds if worker.stalled_seconds > 1 else 0,
+            stalled_seconds=worker.watchdog.stalled_seconds
+            if worker.watchdog.stalled_seconds > 1
+            else 0,
             model=version.name if version else None,
             model_created=version.manifest.created if version else None,
-            refusal=activity.refusal,
+            refusal=worker.models.refusal,
             events=activity.events,
             predictions=activity.predictions,
             ignored=activity.ignored,
@@ -114,45 +115,45 @@ class Reporter:
 
     def _rank(self, state: WorkerState, sessions: Array) -> None:
         likeliest = []
-        if (version := state.serving.version) and len(sessions):
+        if (version := state.served.version) and len(sessions):
             visits = state.open_visits(sessions)
             visits = visits[visits.spans["stop"] == visits.spans["split"]]  # with no buy yet
             if len(visits):
-                probability = version.model.score_open(state.describe(visits)).probability
+                probability = version.model.score_open(state.features(visits)).probability
                 visits = visits[np.argsort(-probability)[:_RUNNERS_UP]]
                 likeliest = _leads(state, visits[:SHOWN])
             sessions = visits.spans["session"]
         self._likeliest, self._watched = likeliest, sessions[:_RUNNERS_UP].copy()
 
     def _partitions(self) -> list[Partition]:
-        worker = self._worker
-        processor, ends, buys = (
-            worker.processor,
-            worker.activity.ends,
-            worker.settings.topic("buys"),
-        )
-        return [
-            Partition(
-                name=f"{partition.topic}/{partition.partition}",
-                is_buys=partition.topic == buys != worker.settings.topic("clicks"),
-                owned=processor.is_ready and partition in processor.partitions,
-                lag=max(ends.get(partition, 0) - source.offset, 0),
-                replaying=source.replaying,
-                stuck_seconds=stuck,
-            )
-            for partition, source, stuck in zip(
-                worker.manifest.sources, processor.clock.sources, self._stuck_seconds, strict=True
-            )
-        ]
+        worker, found = self._worker, []
+        for number, source in enumerate(worker.processor.watermark.sources):
+            if source.is_open:
+                partition = TopicPartition(source.topic, source.partition)
+                offsets = offsets_in(worker.inputs.states, partition)
+                found.append(
+                    Partition(
+                        name=f"{source.topic}/{source.partition}",
+                        is_buys=source.topic != worker.settings.topic("clicks"),
+                        owned=worker.is_ready and partition in worker.partitions,
+                        lag=max(offsets.end - source.offset, 0) if offsets else 0,
+                        replaying=source.replaying,
+                        stuck_seconds=self._stuck_seconds.get(number, 0),
+                    )
+                )
+        return found
 
     def _count_second(self) -> None:
         activity, processor = self._worker.activity, self._worker.processor
-        self._unready_seconds = 0 if processor.is_ready else self._unready_seconds + 1
+        self._unready_seconds = 0 if self._worker.is_ready else self._unready_seconds + 1
         partitions = self._partitions()
-        for at, source in enumerate(processor.clock.sources):
-            waits = self._marks[at] == source.offset and (partitions[at].lag or source.replaying)
-            self._stuck_seconds[at] = self._stuck_seconds[at] + 1 if waits else 0
-            self._marks[at] = source.offset
+        sources = [each for each in enumerate(processor.watermark.sources) if each[1].is_open]
+        for (at, source), partition in zip(sources, partitions, strict=True):
+            waits = self._last_offsets.get(at) == source.offset and (
+                partition.lag or source.replaying
+            )
+            self._stuck_seconds[at] = self._stuck_seconds.get(at, 0) + 1 if waits else 0
+            self._last_offsets[at] = source.offset
 
         now, before = wall_clock(), self._counted
         self._counted = events, rejects = activity.events, activity.rejects.total()

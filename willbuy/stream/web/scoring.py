@@ -32,7 +32,7 @@ class _Body(msgspec.Struct):
 
 
 def explain(state: WorkerState, visits: Visits) -> list[Explained]:
-    version, features = _version(state), state.describe(visits)
+    version, features = _version(state), state.features(visits)
     scores = scores_of(visits, version.model.score_open(features), version.name)
     return [
         Explained(*msgspec.structs.astuple(score), reasons=reasons)
@@ -94,7 +94,7 @@ class PostedClicks:
 
 
 def _version(state: WorkerState) -> Version:
-    if not (version := state.serving.version):
+    if not (version := state.served.version):
         raise Refusal(503, "no_model", "There is no model yet. Run `willbuy retrain`.")
     return version
 

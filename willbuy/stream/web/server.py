@@ -6,7 +6,6 @@ import socket
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from importlib.resources import files
-from typing import TYPE_CHECKING
 
 import msgspec
 from aiohttp import web
@@ -16,6 +15,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.messages import Explained
+from willbuy.schemas.settings import Settings
 from willbuy.storage.rounds import last_round
 from willbuy.stream.monitoring.health import examine
 from willbuy.stream.monitoring.metrics import Metrics
@@ -24,9 +24,7 @@ from willbuy.stream.web.openapi import MAX_BYTES, Problem, description
 from willbuy.stream.web.reporter import Reporter
 from willbuy.stream.web.scoring import PostedClicks, open_session
 from willbuy.stream.worker.state import WorkerState
-
-if TYPE_CHECKING:
-    from willbuy.stream.worker.worker import Worker
+from willbuy.stream.worker.worker import Worker
 
 log = logging.getLogger(__name__)
 
@@ -52,19 +50,21 @@ _HEADERS_OF = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
 class Server:
     """It answers from the moment the port is bound, and has all to say once `reporter` is set."""
 
-    def __init__(self, worker: "Worker", listener: socket.socket) -> None:
-        self._worker, self._listener, self._settings = worker, listener, worker.settings
-        self._port, host = listener.getsockname()[1], worker.settings.host
+    _worker: Worker
+
+    def __init__(self, settings: Settings, listener: socket.socket) -> None:
+        self._listener, self._settings = listener, settings
+        self._port, host = listener.getsockname()[1], settings.host
         self._url = f"http://{f'[{host}]' if ':' in host else host}:{self._port}/"
         self._reporter: Reporter | None = None
-        self._posted = PostedClicks(worker.settings)
+        self._posted = PostedClicks(settings)
         # Apart, so that a flood of one kind leaves the others their turn.
         self._scoring, self._watching = Allowance(1 / 3), Allowance(1 / 10)
         self._probing, self._refusing = Allowance(1 / 20), Allowance(1 / 20)
 
-    def report(self) -> Reporter:
+    def report(self, worker: Worker) -> Reporter:
         """Begin to tell of the worker, which has recovered its state."""
-        self._reporter = Reporter(self._worker, self._url, self._port)
+        self._worker, self._reporter = worker, Reporter(worker, self._url, self._port)
         return self._reporter
 
     @asynccontextmanager
@@ -149,7 +149,7 @@ class Server:
         self, request: web.Request, work: Callable[[WorkerState], Explained]
     ) -> web.Response:
         self._started()
-        asked = self._worker.processor.ask(lambda state: self._scoring.charged(work, state))
+        asked = self._worker.processor.access.ask(lambda state: self._scoring.charged(work, state))
         try:  # From its arrival, or each in the queue would wait that long in turn.
             async with asyncio.timeout_at(request[_DEADLINE]):
                 return _json(await asked)
@@ -161,7 +161,7 @@ class Server:
 
     async def _readiness(self, _: web.Request) -> web.Response:
         self._started()
-        if not self._worker.processor.is_ready:
+        if not self._worker.is_ready:
             raise Refusal(503, "joining", "The worker is taking over its partitions.")
         return _json({"status": "ready"})
 

@@ -4,14 +4,21 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 
 from willbuy.storage.checkpoints import Checkpoint, Store
-from willbuy.stream.session_log.reader import Position
+from willbuy.stream.session_log.positions import Position
 
 _CHECKPOINT_SECONDS = 3
-_SNAPSHOT_EFFORT = 500_000
-_BYTES_AN_EFFORT = 50  # Applying one more event costs about as much as copying this many bytes.
+_SNAPSHOT_EVENTS, _SNAPSHOT_SECONDS = 500_000, 6 * 3600
+_BYTES_AN_EVENT = 50  # Applying one more event costs about as much as copying this many bytes.
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    offset: int
+    events_applied: int
 
 
 class CheckpointWriter:
@@ -21,12 +28,13 @@ class CheckpointWriter:
     """
 
     def __init__(self, store: Store, snapshot: Path) -> None:
-        self.store, self._snapshot = store, snapshot
+        self.store, self._path = store, snapshot
         self._thread = ThreadPoolExecutor(1, "disk")
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self.held: Checkpoint | None = None
         self._taken_at, self._offset = time.monotonic(), -1
-        self._snapshot_effort = 0
+        self.snapshot: Snapshot | None = None  # the latest that this worker wrote
+        self._started = time.time()
 
     def wants(self, offset: int, *, now: bool = False) -> bool:
         is_due = now or time.monotonic() - self._taken_at > _CHECKPOINT_SECONDS
@@ -40,8 +48,8 @@ class CheckpointWriter:
         )
 
     async def release(self, shards: list[Position], *, leads: bool) -> None:
-        """Write the held checkpoint if it is safe. The leader also keeps the home's snapshot."""
-        async with self._turn:  # Written twice, its changes would count twice.
+        """Write the held checkpoint if it is safe. Who `leads` also keeps the home's snapshot."""
+        async with self._lock:  # Written twice, its changes would count twice.
             held = self.held
             if held and min(shards).offset >= held.head.offset:
                 await self._on_disk(lambda: self._write(held, leads))
@@ -49,20 +57,19 @@ class CheckpointWriter:
 
     async def forget(self) -> None:
         """Drop the held checkpoint, as its state is being replaced."""
-        async with self._turn:
+        async with self._lock:
             self.held, self._offset = None, -1
 
     def _write(self, checkpoint: Checkpoint, leads: bool) -> None:
         self.store.write(checkpoint)
-        size = self._snapshot.stat().st_size if self._snapshot.exists() else 0
-        effort = checkpoint.head.effort
-        # Either way: a rebuild starts the effort anew, and has outdated the snapshot.
-        if (
-            leads
-            and abs(effort - self._snapshot_effort) > _SNAPSHOT_EFFORT + size // _BYTES_AN_EFFORT
-        ):
-            self.store.snapshot(self._snapshot)
-            self._snapshot_effort = effort
+        head, stored = checkpoint.head, self._path.stat() if self._path.exists() else None
+        # A rebuild counts the events from 0 again, and has outdated the snapshot too.
+        events = abs(head.events_applied - (self.snapshot.events_applied if self.snapshot else 0))
+        is_far = events > _SNAPSHOT_EVENTS + (stored.st_size if stored else 0) // _BYTES_AN_EVENT
+        is_old = time.time() - (stored.st_mtime if stored else self._started) > _SNAPSHOT_SECONDS
+        if leads and (is_far or is_old):
+            self.store.snapshot(self._path)
+            self.snapshot = Snapshot(head.offset, head.events_applied)
 
     def _on_disk(self, work: Callable[[], None]) -> Awaitable[None]:
         return asyncio.get_running_loop().run_in_executor(self._thread, work)

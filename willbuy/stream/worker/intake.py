@@ -1,33 +1,28 @@
 """Stage one: decode the records of this worker's partitions, and append them to the session log."""
 
 import asyncio
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from operator import attrgetter
 
-import numpy as np
 from aiokafka import TopicPartition
 
-from willbuy.engine.kernel import Array
-from willbuy.engine.sessions.events import NO_EVENTS
-from willbuy.engine.sessions.timeline import Block
-from willbuy.engine.sessions.watermark import Clock, Read, is_late
-from willbuy.ingest.decoding import Decoder
-from willbuy.schemas.events import MAX_AHEAD
-from willbuy.schemas.messages import Reject
+from willbuy.engine.sessions.blocks import Block, BlockHeader
+from willbuy.engine.sessions.watermark import Watermark
 from willbuy.schemas.settings import Settings
-from willbuy.schemas.times import MIN_TIME, wall_clock
-from willbuy.stream.kafka.clients import Record
+from willbuy.schemas.times import MIN_TIME, parse_duration
 from willbuy.stream.kafka.faust_adapter import POLL_RECORDS, Fetched
-from willbuy.stream.replay.marks import MARK_KEY, ReplayWatermark
-from willbuy.stream.session_log.manifest import StreamManifest
-from willbuy.stream.worker import rejects
+from willbuy.stream.kafka.publisher import RecordTooLarge
+from willbuy.stream.kafka.topic_state import Offsets, TopicState, offsets_in
+from willbuy.stream.worker.block_builder import BlockBuilder, in_pieces
+from willbuy.stream.worker.clock import SteadyClock, monotonic_ms
+from willbuy.stream.worker.idleness import Idleness
 from willbuy.stream.worker.outbox import Outbox
+from willbuy.stream.worker.topic_changes import expired, topic_changes
 
-_AHEAD = 6  # blocks that the intake may be ahead of this worker's state
+_MAX_BLOCKS_AHEAD = 6  # of this worker's log processor
 _MAX_POLLS = 8  # in one block: this bounds the memory when records are large
-_BLOCK_BYTES = 950_000  # Kafka's default limit is 1 MB a record.
 
 
 @dataclass(slots=True)
@@ -35,53 +30,62 @@ class _Reading:
     """One of this worker's partitions."""
 
     source: int
-    offset: int  # all before it is in the session log
-    reached: int = MIN_TIME
-    has_news: bool = False  # since the last tick
+    offset: int  # All before it is in the session log.
+    clicked: int = MIN_TIME
+    has_newer_click: bool = False  # since the last tick
     lag: int = 0
 
 
 class Intake:
     """It keeps nothing that matters: where to go on reading is in the session log itself."""
 
-    def __init__(self, settings: Settings, manifest: StreamManifest, outbox: Outbox) -> None:
-        self._settings, self._manifest, self._outbox = settings, manifest, outbox
-        self._decoder = Decoder(settings)
-        self._clock = manifest.clock()
+    def __init__(
+        self, settings: Settings, watermark: Watermark, outbox: Outbox, clock: SteadyClock
+    ) -> None:
+        self._clicks_topic, self._outbox, self._clock = settings.topic("clicks"), outbox, clock
+        self._builder = BlockBuilder(settings)
+        self._idleness = Idleness(replay_silence=parse_duration(settings.patience) // 2)
+        self.watermark = watermark  # as of the blocks that this worker has applied
+        self._assigned: list[TopicPartition] = []
         self._readings: dict[TopicPartition, _Reading] = {}
         self._seeks: dict[TopicPartition, int] = {}
         self._waiting: dict[TopicPartition, Fetched] = {}
         self._fitting = POLL_RECORDS  # how many records like the latest would fit in a block
         self._polls = self._appended = self._applied = 0
         self._has_room, self._has_work = asyncio.Event(), asyncio.Event()
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
     @property
     def lag(self) -> int:
+        """Count the records that could be read now, and are not yet."""
         return sum(reading.lag for reading in self._readings.values())
 
     @property
     def offsets(self) -> list[int]:
         return [reading.offset for reading in self._readings.values()]
 
-    def follow(self, offset: int, clock: Clock) -> None:
-        """Learn how far the state has come."""
-        self._applied, self._clock = offset, clock
-        if self._appended - offset < _AHEAD:
+    @property
+    def reads_all(self) -> bool:
+        return len(self._readings) == len(self._assigned)
+
+    def follow(self, offset: int, watermark: Watermark) -> None:
+        """Learn how far the log processor has come."""
+        if watermark.changes != self.watermark.changes:
+            readings = self._readings.items()
+            self._readings = {p: r for p, r in readings if _is_open(watermark, p, r.source)}
+        self._applied, self.watermark = offset, watermark
+        if self._appended - offset < _MAX_BLOCKS_AHEAD:
             self._has_room.set()
 
-    def open(self, partitions: Iterable[TopicPartition]) -> None:
-        """Begin to read. The state must have seen all that the former owners appended."""
-        for partition in partitions:
-            source = self._manifest.sources.index(partition)
-            self._seeks[partition] = offset = self._clock.sources[source].offset
-            self._readings[partition] = _Reading(source, offset)
+    def assign(self, partitions: Iterable[TopicPartition]) -> None:
+        """Read these from the next `check_topics` on. The log must have been applied to its end."""
+        self._assigned = list(partitions)
 
     async def close(self) -> None:
         """Stop reading, and wait for the batch in hand to reach the log."""
-        self._readings, self._seeks = {}, {}
+        self._assigned, self._readings, self._seeks = [], {}, {}
         self._has_room.set()
-        async with self._turn:
+        async with self._lock:
             pass
 
     async def seeks(self) -> Mapping[TopicPartition, int]:
@@ -92,7 +96,7 @@ class Intake:
     async def take(self, batch: list[Fetched]) -> None:
         """Add a poll to the next block. In a queue, small polls would each wait a round trip."""
         if self._polls == _MAX_POLLS or _size([*self._waiting.values(), *batch]) > POLL_RECORDS:
-            await self._log_waiting()
+            await self._append_waiting()
         self._polls += 1
         for each in batch:
             held = self._waiting.get(each.partition)
@@ -101,36 +105,69 @@ class Intake:
             self._waiting[each.partition] = each
         self._has_work.set()
 
-    async def run(self) -> None:
+    async def append_when_free(self) -> None:
+        """Make a block of the polls that have come, as soon as the last block is written."""
         while await self._has_work.wait():
-            await self._log_waiting()
+            await self._append_waiting()
 
-    async def tick(self, ends: Mapping[TopicPartition, int], now: int) -> None:
-        """Log which partitions were idle when, at `now`, they ended at `ends`."""
-        async with self._turn:
-            reads = []
+    async def check_topics(self, states: Mapping[str, TopicState], before: Watermark) -> bool:
+        """Note in the log how the topics have changed, and tell whether they are as it says.
+
+        `before` is the watermark from before Kafka was asked for the `states`.
+        """
+        async with self._lock:
+            if before.changes != self.watermark.changes:
+                return False
+            if header := topic_changes(before, states, self._clock()):
+                await self._append(Block(header).encode())
+                return False
+            for partition in list(self._assigned):
+                if offsets := offsets_in(states, partition):
+                    await self._check_partition(partition, offsets)
+            return True
+
+    async def note_idle(self, states: Mapping[str, TopicState]) -> None:
+        """Note in the log which partitions have nothing new. An open transaction may have."""
+        async with self._lock:
+            quiet = {}
             for partition, reading in self._readings.items():
-                reading.lag = max(ends[partition] - reading.offset, 0)
-                is_idle, reading.has_news = not reading.lag and not reading.has_news, False
-                if is_idle and self._clock.can_move(self._clock.sources[reading.source]):
-                    reads.append(Read(reading.source, reading.offset, reading.offset, idle_at=now))
-            if reads:
-                await self._append(Block(reads, NO_EVENTS, np.empty(0, np.int64)).encode())
+                if (offsets := offsets_in(states, partition)) and not reading.has_newer_click:
+                    quiet[reading.source] = reading.offset, offsets.end
+                reading.has_newer_click = False
+            if idle := self._idleness.tick(self.watermark, monotonic_ms(), quiet):
+                await self._append(Block(BlockHeader(idle=idle)).encode())
 
-    async def _log_waiting(self) -> None:
-        async with self._turn:
+    async def _check_partition(self, partition: TopicPartition, offsets: Offsets) -> None:
+        if partition not in self._readings and partition in self._assigned:
+            for number, source in enumerate(self.watermark.sources):
+                if _is_open(self.watermark, partition, number):
+                    self._readings[partition] = _Reading(number, source.offset)
+                    self._seeks[partition] = source.offset
+                    self._waiting.pop(partition, None)
+        if not (reading := self._readings.get(partition)):
+            return
+        reading.offset = max(reading.offset, self.watermark.sources[reading.source].offset)
+        if reading.offset < offsets.start:
+            name = f"{partition.topic}/{partition.partition}"
+            header = expired(name, reading.source, reading.offset, offsets, self._clock())
+            await self._append(Block(header).encode())
+            self._seeks[partition] = reading.offset = offsets.start
+        reading.lag = max(offsets.stable - reading.offset, 0)
+
+    async def _append_waiting(self) -> None:
+        async with self._lock:
             readings, waiting, self._waiting = self._readings, self._waiting.values(), {}
             self._polls = 0
             self._has_work.clear()
             if batch := [rest for each in waiting if (rest := self._unread(each))]:
-                batch.sort(key=lambda each: readings[each.partition].source)  # clicks first
-                await self._log(batch, readings)
+                batch.sort(key=lambda each: each.partition.topic != self._clicks_topic)
+                await self._append_batch(batch, readings)
 
     def _unread(self, fetched: Fetched) -> Fetched | None:
         """Cut off what the log holds already, and ask again for what went missing before it."""
         if not (reading := self._readings.get(fetched.partition)):
             return None
-        offset = reading.offset = max(reading.offset, self._clock.sources[reading.source].offset)
+        offset = reading.offset = max(reading.offset, self.watermark.sources[reading.source].offset)
         if fetched.start > offset:
             self._seeks[fetched.partition] = offset
         if not fetched.start <= offset < fetched.stop:
@@ -138,90 +175,50 @@ class Intake:
         skipped = bisect_left(fetched.records, offset, key=attrgetter("offset"))
         return replace(fetched, start=offset, records=fetched.records[skipped:])
 
-    async def _log(
-        self,
-        batch: list[Fetched],
-        readings: dict[TopicPartition, _Reading],
+    async def _append_batch(
+        self, batch: list[Fetched], readings: dict[TopicPartition, _Reading]
     ) -> None:
-        reads = [Read(readings[each.partition].source, each.start, each.stop) for each in batch]
+        """Append a batch as one block or, if the log's topic would refuse that, as several."""
+        size, room = _size(batch), self._outbox.block_room
         # A block that turns out too large is decoded twice, so go by the last one first.
-        if fits := (size := _size(batch)) <= max(self._fitting, 1):
-            block, refused = self._decode(batch, reads)
-            data = block.encode()
-            fits = len(data) <= _BLOCK_BYTES or size <= 1
-            self._fitting = max(size, 1) * _BLOCK_BYTES // len(data)
+        if fits := size <= max(self._fitting, 1):
+            sources = [readings[each.partition].source for each in batch]
+            built = self._builder.build(batch, sources, self._clock())
+            data = built.block.encode()
+            fits = len(data) <= room or (size <= 1 and len(batch) == 1)
+            self._fitting = max(size, 1) * room // len(data)
         if not fits:
             for half in _halves(batch):
-                await self._log(half, readings)
+                await self._append_batch(half, readings)
             return
         # Rejects first: once the block is in the log, nobody reads these records again.
-        await self._outbox.reject(refused)
-        await self._append(data)
-        for fetched, read in zip(batch, reads, strict=True):
+        await self._outbox.reject(built.rejects)
+        try:
+            for piece in [data] if len(data) <= room else in_pieces(built.block, room):
+                await self._append(piece)
+        except RecordTooLarge:  # The topic's limit is lower than was known.
+            await self._append_batch(batch, readings)
+            return
+        self._outbox.activity.note_decoded(size, built.decoded)
+        for fetched, read in zip(batch, built.block.header.ranges, strict=True):
             reading = readings[fetched.partition]
             reading.offset, reading.lag = read.stop, fetched.lag
-            reading.has_news |= read.reached > reading.reached
-            reading.reached = max(reading.reached, read.reached)
+            reading.has_newer_click |= read.clicked > reading.clicked
+            reading.clicked = max(reading.clicked, read.clicked)
 
-    def _decode(self, batch: list[Fetched], reads: list[Read]) -> tuple[Block, list[Reject]]:
-        records: list[Record] = []
-        bounds, now = [0], wall_clock()
-        for fetched, read in zip(batch, reads, strict=True):
-            records += _without_marks(fetched.records, read)
-            bounds.append(len(records))
-        values = [record.value for record in records]
-        clicks = bounds[sum(read.source < self._manifest.shards for read in reads)]
-        decoded = self._decoder.decode_both(values[:clicks], values[clicks:])
-        self._outbox.activity.ignored += decoded.ignored
-        ts, refused = decoded.events.rows["ts"], decoded.rejects
-        is_future = ts > now + MAX_AHEAD
-        late = is_late(decoded.events.rows, self._clock.time, self._clock.timeout)
-        for reason, found in (("future", is_future), ("late", late)):
-            distinct = dict.fromkeys(decoded.records[found].tolist())
-            refused += [(place, reason, rejects.DETAILS[reason]) for place in distinct]
-        kept = ~(is_future | late)
-        events, places = decoded.events[kept], decoded.records[kept]
-        sent = _column(records, "timestamp")
-        sent = np.where((sent > 0) & (sent < now), sent, now)[places]
-        # No event moves time past its own sending, however it is dated.
-        times, edges = np.minimum(events.rows["ts"], sent), places.searchsorted(bounds).tolist()
-        for read, start, stop in zip(reads, edges, edges[1:], strict=False):
-            if stop > start:
-                read.events = stop - start
-                read.newest = int(events.rows["ts"][start:stop].max())
-                read.reached, read.sent = int(times[start:stop].max()), int(sent[start:stop].max())
-        block = Block(reads, events, _column(records, "offset")[places])
-        return block, [
-            rejects.of_record(batch[bisect_right(bounds, at) - 1].partition, records[at], *why)
-            for at, *why in refused
-        ]
-
-    async def _append(self, data: bytes) -> None:
-        self._appended = await self._outbox.append(data) + 1
-        if self._readings and self._appended - self._applied >= _AHEAD:
+    async def _append(self, block: bytes) -> None:
+        self._appended = await self._outbox.append(block) + 1
+        if self._readings and self._appended - self._applied >= _MAX_BLOCKS_AHEAD:
             self._has_room.clear()
+
+
+def _is_open(watermark: Watermark, partition: TopicPartition, number: int) -> bool:
+    source = watermark.sources[number] if number < len(watermark.sources) else None
+    return source is not None and source.is_open and (source.topic, source.partition) == partition
 
 
 def _size(batch: list[Fetched]) -> int:
     return sum(len(each.records) for each in batch)
-
-
-def _column(records: list[Record], name: str) -> Array:
-    return np.fromiter(map(attrgetter(name), records), np.int64, len(records))
-
-
-def _without_marks(records: list[Record], read: Read) -> list[Record]:
-    """Note a replay's last mark in the read. What only looks like a mark stays, to be rejected."""
-    return [each for each in records if each.key != MARK_KEY or not _is_mark(each, read)]
-
-
-def _is_mark(record: Record, read: Read) -> bool:
-    try:
-        mark = ReplayWatermark.decode(record.value or b"")
-    except ValueError:
-        return False
-    read.mark, read.replaying = mark.time, not mark.end
-    return True
 
 
 def _halves(batch: list[Fetched]) -> tuple[list[Fetched], list[Fetched]]:

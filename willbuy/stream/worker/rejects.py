@@ -6,21 +6,15 @@ import msgspec
 from aiokafka import TopicPartition
 
 from willbuy.engine.kernel import Array
+from willbuy.engine.sessions.blocks import Block
 from willbuy.engine.sessions.open_sessions import MAX_OPEN_EVENTS
-from willbuy.engine.sessions.timeline import Block
-from willbuy.schemas.events import BUY, CART, CLICK
+from willbuy.engine.sessions.watermark import Watermark
+from willbuy.schemas.events import KINDS
 from willbuy.schemas.messages import Reject
 from willbuy.schemas.times import format_instant
 from willbuy.stream.kafka.clients import Record
 
-DETAILS = {
-    "future": "It is dated over 5 minutes ahead of the worker's clock.",
-    "late": "Its time plus the timeout is behind the stream's time.",
-    "too_many_clicks": f"Its session has {MAX_OPEN_EVENTS:,} open events already.",
-}
-
-_KEPT_BYTES = 100_000  # Escaped, this still fits in a Kafka record.
-_TYPES = {CLICK: "click", CART: "cart", BUY: "buy"}
+_KEPT_BYTES = 100_000
 
 
 def of_record(source: TopicPartition, record: Record, reason: str, detail: str) -> Reject:
@@ -35,16 +29,30 @@ def of_record(source: TopicPartition, record: Record, reason: str, detail: str) 
     return reject
 
 
-def of_events(
-    block: Block, places: Array, reason: str, sources: list[TopicPartition]
-) -> list[Reject]:
-    """Refuse events that were decoded already. Their records are written out anew."""
+def of_bots(block: Block, places: Array, watermark: Watermark) -> list[Reject]:
+    """Refuse events whose session has too many. They were decoded, so they are written anew."""
     frame = block.events[places].to_frame().select("session", "ts", "item", "kind")
     origins = zip(block.sources()[places].tolist(), block.offsets[places].tolist(), strict=True)
-    found = []
-    for (session, ts, item, kind), (source, offset) in zip(frame.rows(), origins, strict=True):
-        event = {"session": session, "ts": format_instant(ts), "item": item, "type": _TYPES[kind]}
-        topic, partition = sources[source]
-        value = msgspec.json.encode(event).decode()
-        found.append(Reject(topic, partition, offset, reason, DETAILS[reason], session, value))
+    found, why = (
+        [],
+        ("too_many_clicks", f"Its session has {MAX_OPEN_EVENTS:,} open events already."),
+    )
+    for (session, ts, item, kind), (number, offset) in zip(frame.rows(), origins, strict=True):
+        event = {
+            "session": session,
+            "ts": format_instant(ts),
+            "item": item,
+            "type": KINDS[kind].name,
+        }
+        source, value = watermark.sources[number], msgspec.json.encode(event).decode()
+        found.append(Reject(source.topic, source.partition, offset, *why, session, value))
     return found
+
+
+def shortened(reject: Reject, room: int) -> Reject:
+    """Cut the record that a reject holds, so that the reject fits in `room` bytes as JSON."""
+    size = room // 32 * 4  # JSON may write a character in 6 bytes, and Base64 comes in fours.
+    for name in ("value", "value_base64"):
+        if len(text := getattr(reject, name) or "") > size:
+            reject = msgspec.structs.replace(reject, **{name: text[:size]}, truncated=True)
+    return reject

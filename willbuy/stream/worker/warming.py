@@ -6,22 +6,27 @@ from willbuy.engine.counts.swap_check import LatestVisits
 from willbuy.engine.counts.tables import Counts
 from willbuy.engine.features.compute import compute_features
 from willbuy.engine.messages import scores_of
+from willbuy.engine.sessions.blocks import Block, BlockHeader
+from willbuy.engine.sessions.counted import Counted
 from willbuy.engine.sessions.events import Events
 from willbuy.engine.sessions.open_sessions import Sessions
+from willbuy.engine.sessions.timeline import Timeline
+from willbuy.engine.sessions.watermark import OffsetRange, PartitionProgress, Watermark
 from willbuy.storage.version import Version
 from willbuy.stream.kafka.sending import partitions_of
 
 
 def warm_up(version: Version | None) -> None:
-    click, sessions = Events.of(b"session\0item\0", 1, ("session", "item")), Sessions(timeout=1)
-    sessions.must_finish(click, 0)
-    sessions.add(click)
-    sessions.visits(np.unique(click.rows["session"]))
-    visits = sessions.finish(2).visits
-    LatestVisits(0).add(visits, 1)
+    timeline = Timeline(0, Watermark(1, [PartitionProgress("", 0, 0)]), Sessions(timeout=1))
+    click = Events.of(b"session\0item\0", 1, ("session", "item"))
+    read = OffsetRange(0, 0, 1, events=1, reached=2)
+    list(timeline.apply(0, Block(BlockHeader([read]), click, np.zeros(1, np.int64)).encode()))
+    timeline.sessions.visits(np.unique(click.rows["session"]))
+    visits = (finished := timeline.finish()).visits
+    LatestVisits(0).add(finished, 1)
     partitions_of([b"session"], 1)
-    ends = visits.spans["last"] + 1
-    features = compute_features(Counts(), visits, ends, visits, ends)
+    counted = Counted.at_ends(visits, 1)
+    features = compute_features(Counts(), visits, counted.at, counted)
     if version:
         version.model.score(features)
         scores_of(visits, version.model.score_open(features), version.name)

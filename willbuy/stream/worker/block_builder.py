@@ -1,0 +1,141 @@
+"""Turn the records that an intake has fetched into a block of the session log."""
+
+from bisect import bisect_right
+from collections.abc import Iterator
+from dataclasses import dataclass
+from operator import attrgetter
+
+import msgspec
+import numpy as np
+
+from willbuy.engine.kernel import Array
+from willbuy.engine.sessions.blocks import Block, BlockHeader
+from willbuy.engine.sessions.events import Rows
+from willbuy.engine.sessions.watermark import OffsetRange
+from willbuy.ingest.decoding import Decoded, Decoder
+from willbuy.schemas.events import BUY, MAX_AHEAD
+from willbuy.schemas.messages import Reject
+from willbuy.schemas.settings import Settings
+from willbuy.schemas.times import HOUR, MIN_TIME
+from willbuy.stream.kafka.clients import Record
+from willbuy.stream.kafka.faust_adapter import Fetched
+from willbuy.stream.replay.marks import MARK_KEY, ReplayWatermark
+from willbuy.stream.worker import rejects
+
+_OUTLIER = 12 * HOUR
+
+
+@dataclass(frozen=True, slots=True)
+class Built:
+    block: Block
+    rejects: list[Reject]
+    decoded: Decoded
+
+
+class BlockBuilder:
+    def __init__(self, settings: Settings) -> None:
+        self.decoder = Decoder(settings)
+        self._clicks_topic, self._timeout = settings.topic("clicks"), settings.timeout_ms
+        self._well_dated_at = MIN_TIME  # when a click last came that needed no correction
+
+    def build(self, batch: list[Fetched], sources: list[int], now: int) -> Built:
+        """`batch` has the clicks topic's partitions first, and `now` is the records' arrival."""
+        ranges = [
+            OffsetRange(at, each.start, each.stop) for at, each in zip(sources, batch, strict=True)
+        ]
+        records: list[Record] = []
+        bounds = [0]
+        for fetched, read in zip(batch, ranges, strict=True):
+            records += self._without_marks(fetched.records, read, now)
+            bounds.append(len(records))
+        on_clicks = sum(each.partition.topic == self._clicks_topic for each in batch)
+        values = [record.value for record in records]
+        decoded = self.decoder.decode_both(values[: bounds[on_clicks]], values[bounds[on_clicks] :])
+        rows, places = decoded.events.rows, decoded.records
+        _correct_future(rows, now)
+        sent = _column(records, "timestamp")[places]
+        is_evidence = self._is_evidence(rows, now)
+        edges = places.searchsorted(bounds).tolist()
+        for number, (read, start, stop) in enumerate(zip(ranges, edges, edges[1:], strict=False)):
+            if stop > start:
+                own, counts = rows[start:stop], is_evidence[start:stop]
+                read.events, read.sent = stop - start, min(int(sent[start:stop].max()), now)
+                read.reached = read.clicked = _reached(
+                    own, sent[start:stop], counts & (own["kind"] != BUY), now
+                )
+                if number >= on_clicks:  # A buys topic's own time shows how far it has been read.
+                    read.reached = _reached(own, sent[start:stop], counts, now)
+        block = Block(BlockHeader(ranges), decoded.events, _column(records, "offset")[places])
+        refused = [
+            rejects.of_record(batch[bisect_right(bounds, at) - 1].partition, records[at], *why)
+            for at, *why in decoded.rejects
+        ]
+        return Built(block, refused, decoded)
+
+    def _is_evidence(self, rows: Rows, now: int) -> Array:
+        """A corrected event does not say how far a backlog has come, unless there are no others."""
+        is_well_dated: Array = rows["misdated"] == 0
+        if (is_well_dated & (rows["kind"] != BUY)).any():
+            self._well_dated_at = now
+        return is_well_dated | (now - self._well_dated_at > self._timeout)
+
+    def _without_marks(self, records: list[Record], read: OffsetRange, now: int) -> list[Record]:
+        """Note a replay's last mark. What only looks like a mark stays, to be rejected."""
+
+        def is_mark(record: Record) -> bool:
+            try:
+                mark = ReplayWatermark.decode(record.value or b"")
+            except ValueError:
+                return False
+            read.mark = min(mark.time, now + MAX_AHEAD + self._timeout + 1)
+            read.replaying = not mark.end
+            return True
+
+        others = [each for each in records if each.key != MARK_KEY or not is_mark(each)]
+        if records:
+            read.ends_unmarked = bool(others) and others[-1] is records[-1]
+        return others
+
+
+def in_pieces(block: Block, room: int) -> Iterator[bytes]:
+    """Spread one record's events over blocks. Only the last moves the partition's offset."""
+    [read] = block.header.ranges
+    unmoved = OffsetRange(read.source, read.start, read.start)
+
+    def pieces(start: int, stop: int) -> Iterator[bytes]:
+        own = msgspec.structs.replace(read if stop == read.events else unmoved, events=stop - start)
+        data = Block(
+            BlockHeader([own]), block.events[start:stop], block.offsets[start:stop]
+        ).encode()
+        if len(data) <= room or stop - start <= 1:
+            yield data
+        else:
+            yield from pieces(start, (start + stop) // 2)
+            yield from pieces((start + stop) // 2, stop)
+
+    return pieces(0, read.events)
+
+
+def _correct_future(rows: Rows, now: int) -> None:
+    if (is_future := rows["ts"] > now + MAX_AHEAD).any():
+        rows["misdated"][is_future] = rows["ts"][is_future]
+        rows["ts"][is_future] = rows["known"][is_future] = now
+
+
+def _reached(rows: Rows, sent: Array, counts: Array, now: int) -> int:
+    """Give the event time that a partition's records have come to.
+
+    In a backlog, one wrong date would make all that follows it late. So where there are others,
+    an event is passed over if it is dated after its own record, or far after its neighbours.
+    """
+    if not len(times := rows["ts"][counts]):
+        return MIN_TIME
+    if (is_plausible := times <= sent[counts] + MAX_AHEAD).any():
+        times = times[is_plausible]
+    if (newest := times.max()) > times[-1] + _OUTLIER:
+        newest = times[times <= max(times[-1], np.median(times)) + _OUTLIER].max()
+    return min(int(newest), now)
+
+
+def _column(records: list[Record], name: str) -> Array:
+    return np.fromiter(map(attrgetter(name), records), np.int64, len(records))
