@@ -15,7 +15,7 @@ CONNECTION = (
     "ssl_keyfile",
 )
 TOPICS = ("topic_prefix", "clicks_topic", "buys_topic")
-WORKER = ("state", "host", "token", "patience", "live")
+WORKER = ("state", "host", "token", "patience", "live", "holdout")
 RETRAINING = ("window", "late_buys", "round_limit", "keep_versions")
 
 HEADINGS = {

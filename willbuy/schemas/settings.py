@@ -1,5 +1,6 @@
 """Every setting, declared once: each is a flag, a WILLBUY_* variable and a key of willbuy.toml."""
 
+import math
 import os
 import re
 import tomllib
@@ -52,6 +53,7 @@ class Settings(InputSettings, frozen=True, kw_only=True):
     token: Annotated[str, means("The bearer token of the worker's HTTP port.")] = ""
     patience: Annotated[str, means("A worker exits after this long without progress.")] = "2m"
     live: Annotated[bool, means("Publish scores of open sessions.")] = True
+    holdout: Annotated[str, means("The share of visitors to mark and leave alone, like 10%.")] = ""
 
     window: Annotated[str, means("How much of the newest history models train on.")] = "365d"
     late_buys: Annotated[str, means("How long a stream's visits wait for late buys.")] = "24h"
@@ -64,6 +66,12 @@ class Settings(InputSettings, frozen=True, kw_only=True):
             raise WillbuyError(f"The timeout is {self.timeout}; it must be from 1s to 24h.")
         for duration in (self.patience, self.window, self.late_buys, self.round_limit):
             parse_duration(duration)
+        if not 0 <= self.holdout_share <= 0.9:
+            raise WillbuyError(f"The holdout is {self.holdout!r}. Give up to 90%, like 10% or 0.1.")
+        if "://" in self.home + self.state:  # It would be taken for a folder named "s3:".
+            raise WillbuyError(
+                "The home and the state must be folders. Object stores are not read."
+            )
         for name in (self.topic_prefix, self.clicks_topic, self.buys_topic):
             if not re.fullmatch(r"[A-Za-z0-9._-]{0,200}", name):
                 raise WillbuyError(f"{name!r} cannot name a topic. Use letters, digits and . _ -")
@@ -74,6 +82,15 @@ class Settings(InputSettings, frozen=True, kw_only=True):
     @property
     def timeout_ms(self) -> int:
         return parse_duration(self.timeout)
+
+    @property
+    def holdout_share(self) -> float:
+        """Give 0 for no holdout, and NaN for a text that is no share."""
+        number, percent, _ = self.holdout.strip().partition("%")
+        try:
+            return float(number or 0) / (100 if percent else 1)
+        except ValueError:
+            return math.nan
 
     @property
     def home_path(self) -> Path:
@@ -98,6 +115,8 @@ def load_settings(**flags: object) -> Settings:
     for name, listed in values.items():
         if isinstance(listed, list):  # Flags and variables spell a list with commas.
             values[name] = ",".join(map(str, listed))
+        elif name == "holdout":
+            values[name] = str(listed)
     try:
         return msgspec.convert(values, Settings, strict=False)
     except msgspec.ValidationError as error:

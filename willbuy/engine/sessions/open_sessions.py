@@ -66,8 +66,7 @@ class Sessions:
     def add(self, events: Events) -> Array:
         """Take events, and give the places of those refused for MAX_OPEN_EVENTS."""
         if (is_context := IS_CONTEXT[events.rows["kind"]]).any():
-            places: Array = np.flatnonzero(~is_context)[self.add(events[~is_context])]
-            return places
+            return np.asarray(np.flatnonzero(~is_context)[self.add(events[~is_context])])
         if (self._keys + len(events)) * 4 > len(self._index) * 3:
             self._index_anew(len(events))
         start = self._size
