@@ -21,26 +21,31 @@ models = typer.Typer(
 @models.command("list", cls=Command)
 @with_settings("home")
 def list_models(settings: Settings) -> None:
-    """List the versions; * marks the one that serves.
+    """List the versions, and when each was promoted or rolled back. * marks the one that serves.
 
     Example: willbuy models list
     """
     from willbuy.storage.registry import Registry
 
     registry = Registry(settings)
-    current, rows = registry.pointer().current, []
+    pointer, rows = registry.pointer(), []
     for name in registry.names():
-        label = f"{'*' if name == current else ' '} {name}"
+        label = f"{'*' if name == pointer.current else ' '} {name}"
+        moves = "; ".join(
+            f"{move.action} {format_minute(move.at)} by {move.by}"
+            for move in pointer.moves
+            if move.version == name
+        )
         try:
             manifest = registry.manifest(name)
         except WillbuyError:
-            rows.append([label, "damaged", "", "", "", ""])
+            rows.append([label, "damaged", "", "", "", "", moves])
             continue
-        notes, gate = manifest.notes, manifest.notes["verdict"]["passed"]
+        notes, made = manifest.notes, format_minute(manifest.created)
         facts = [notes["recipe"], f"{notes['visits']:,}", format_period(manifest.trained)]
-        made = format_minute(manifest.created)
-        rows.append([label, made, *facts, "passed" if gate else "refused"])
-    header = ["  version", "made (UTC)", "recipe", "visits", "trained on", "gate"]
+        gate = "passed" if notes["verdict"]["passed"] else "refused"
+        rows.append([label, made, *facts, gate, moves])
+    header = ["  version", "made (UTC)", "recipe", "visits", "trained on", "gate", "serving"]
     print_table(header, rows, "There is no model yet. Run `willbuy retrain`.")
 
 

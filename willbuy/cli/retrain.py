@@ -41,6 +41,9 @@ def retrain(
         bool,
         typer.Option("--thresholds-only", help="Only tune the current model, on newer visits."),
     ] = False,
+    no_promote: Annotated[
+        bool, typer.Option("--no-promote", help="Publish and judge it, but do not let it serve.")
+    ] = False,
     every: Annotated[
         str | None, typer.Option(help="Keep running, and start a round this often, like 6h.")
     ] = None,
@@ -64,7 +67,7 @@ def retrain(
     from willbuy.offline.retraining.rounds import Retraining
 
     retraining = Retraining(
-        settings, data or [], recipe, limit, seed, thresholds_only, unattended=period is not None
+        settings, data or [], recipe, limit, seed, thresholds_only, no_promote, period is not None
     )
     if period is None:
         _once(retraining)
@@ -74,12 +77,18 @@ def retrain(
 
 def _once(retraining: "Retraining") -> None:
     outcome, why, version = _round(retraining)
-    if outcome != "promoted":
+    if outcome == "refused":
         raise WillbuyError(
             f"{version} was published but not promoted: it was refused. {why} "
             f"To serve it anyway, run `willbuy models promote {version}`."
         )
-    typer.echo(f"{version} is now the current model. {why}")
+    if outcome == "held":
+        typer.echo(
+            f"{version} passed the gate, and was not promoted. {why} Look at it with `willbuy "
+            f"models show {version}`, and serve it with `willbuy models promote {version}`."
+        )
+    else:
+        typer.echo(f"{version} is now the current model. {why}")
 
 
 def _repeat(retraining: "Retraining", period: int) -> None:

@@ -5,8 +5,9 @@ import re
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
+import msgspec
 from filelock import FileLock
 
 from willbuy.engine.counts.tables import Counts
@@ -19,6 +20,17 @@ from willbuy.storage import home
 from willbuy.storage.history_reader import Past
 from willbuy.storage.version import COUNTS, MANIFEST, SUMS, Manifest, Version
 
+Action = Literal["promoted", "rolled back", "restored"]
+
+
+class PointerMove(msgspec.Struct, frozen=True):
+    """What happened to a version, and by which command. A rollback restores the one before."""
+
+    at: int
+    version: str
+    action: Action
+    by: str
+
 
 class Pointer(home.Document):
     """Which version serves."""
@@ -27,6 +39,7 @@ class Pointer(home.Document):
     earlier: tuple[str, ...] = ()  # what rollbacks return to, the latest last
     changed: int = 0
     rolled_back: tuple[str, ...] = ()  # what rollbacks left since the last promotion
+    moves: tuple[PointerMove, ...] = ()  # oldest first
 
 
 class Registry:
@@ -41,7 +54,11 @@ class Registry:
         return sorted(filter(_is_name, found), key=number_of)
 
     def pointer(self) -> Pointer:
-        return home.read(self.folder / "current.json", Pointer) or Pointer()
+        pointer = home.read(self.folder / "current.json", Pointer) or Pointer()
+        if pointer.current and not pointer.moves:  # Format 1 kept only the time of the last one.
+            action: Action = "restored" if pointer.rolled_back else "promoted"
+            pointer.moves = (PointerMove(pointer.changed, pointer.current, action, "willbuy 0.1"),)
+        return pointer
 
     def resolve(self, name: str | None = None) -> str:
         """Check a version's name, or give the current one's."""
@@ -123,18 +140,21 @@ class Registry:
             draft.rename(self.folder / name)
         return name
 
-    def promote(self, name: str) -> str:
+    def promote(self, name: str, by: str = "models promote") -> str:
         with self._lock:
             name, old = self.load(name).name, self.pointer()
             earlier = [each for each in (*old.earlier, old.current) if each and each != name]
-            self._point(Pointer(current=name, earlier=tuple(earlier)))
+            actions: dict[str, Action] = {name: "promoted"}
+            if old.current and number_of(old.current) > number_of(name):
+                actions[old.current] = "rolled back"
+            self._point(Pointer(current=name, earlier=tuple(earlier)), actions, by)
         return name
 
-    def promote_unless_moved(self, name: str, seen: Pointer) -> bool:
+    def promote_unless_moved(self, name: str, seen: Pointer, by: str) -> bool:
         """Promote, unless somebody has chosen a version since the pointer was `seen`."""
         with self._lock:
             if is_same := self.pointer() == seen:
-                self.promote(name)
+                self.promote(name, by)
         return is_same
 
     def rollback(self) -> str:
@@ -146,7 +166,8 @@ class Registry:
                 raise WillbuyError("No version served before this one. See `willbuy models list`.")
             name = self.load(earlier.pop()).name
             left = (*old.rolled_back, old.current)
-            self._point(Pointer(current=name, earlier=tuple(earlier), rolled_back=left))
+            pointer = Pointer(current=name, earlier=tuple(earlier), rolled_back=left)
+            self._point(pointer, {old.current: "rolled back", name: "restored"}, "models rollback")
         return name
 
     def prune(self) -> None:
@@ -158,8 +179,12 @@ class Registry:
                 shutil.rmtree(self.folder / "pruned", ignore_errors=True)
                 shutil.rmtree((self.folder / name).rename(self.folder / "pruned"))
 
-    def _point(self, pointer: Pointer) -> None:
-        pointer.changed = wall_clock()
+    def _point(self, pointer: Pointer, actions: Mapping[str, Action], by: str) -> None:
+        pointer.changed, names = wall_clock(), self.names()
+        pointer.moves = (
+            *(move for move in self.pointer().moves if move.version in names),
+            *(PointerMove(pointer.changed, name, action, by) for name, action in actions.items()),
+        )
         home.write(self.folder / "current.json", pointer)
 
 

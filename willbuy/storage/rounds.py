@@ -12,7 +12,8 @@ from willbuy.schemas.settings import Settings
 from willbuy.schemas.times import wall_clock
 from willbuy.storage import home
 
-Outcome = Literal["promoted", "refused", "skipped", "failed"]
+Outcome = Literal["promoted", "held", "refused", "skipped", "failed"]
+"""A version is "held" if it passed the gate, and --no-promote left it for a person to promote."""
 
 
 class Result(NamedTuple):
@@ -43,7 +44,7 @@ def record_round(settings: Settings, result: Result, every: int | None = None) -
 
 
 @contextlib.contextmanager
-def own_turn(settings: Settings, say: Callable[[str], None]) -> Iterator[None]:
+def retrain_lock(settings: Settings, say: Callable[[str], None]) -> Iterator[None]:
     """Wait until no other retrain runs in this home."""
     lock = FileLock(settings.home_path / "retrain.lock")
     try:

@@ -12,7 +12,7 @@ from willbuy.offline.retraining.retrain import retrain
 from willbuy.schemas.times import HOUR, SECOND
 from willbuy.storage.history import History
 from willbuy.storage.registry import Registry
-from willbuy.storage.rounds import last_round, own_turn
+from willbuy.storage.rounds import last_round, retrain_lock
 
 DIE_BEFORE_WRITING = """
 import os, signal, sys
@@ -61,7 +61,7 @@ def test_rounds_go_on_after_a_crash_and_a_failure_and_stop_cleanly(willbuy, serv
 
 
 def test_a_round_that_hangs_is_ended_and_the_next_one_runs(willbuy, empty):
-    with own_turn(empty, print):
+    with retrain_lock(empty, print):
         retrainer = willbuy.start("retrain", "--every", "1s", round_limit="1s")
         assert "stopped after 1s" in await_round(empty, "failed", failures=2).why
         assert retrainer.stop() == 0
@@ -90,7 +90,7 @@ def test_a_retrain_killed_while_it_publishes_leaves_the_old_model_and_is_made_up
 
 
 def test_two_retrains_at_once_say_that_they_wait_and_count_nothing_twice(willbuy, empty, shop):
-    with own_turn(empty, print):
+    with retrain_lock(empty, print):
         retrains = [willbuy.start("retrain", shop) for _ in range(2)]
         for each in retrains:
             each.wait_for("This one waits")

@@ -1,3 +1,4 @@
+import re
 import shutil
 
 import msgspec
@@ -5,14 +6,19 @@ import numpy as np
 import polars as pl
 import pytest
 
+from tests.engine.random_visits import visits_from
 from tests.shops import Event, events_of
 from willbuy.demo.generate import START, generate
+from willbuy.engine.counts.tables import Counts
+from willbuy.engine.features.compute import compute_features
 from willbuy.engine.sessions.open_sessions import Sessions, finish_all
 from willbuy.offline.retraining.retrain import retrain
 from willbuy.offline.retraining.round_checks import TooEarly
+from willbuy.schemas.events import CLICK
 from willbuy.schemas.times import DAY, format_instant
 from willbuy.storage.history import History
 from willbuy.storage.registry import Registry
+from willbuy.storage.rounds import last_round
 
 WEEK = START + 7 * DAY
 
@@ -65,6 +71,80 @@ def test_a_day_with_a_hole_is_neither_trained_on_nor_judged_on(empty, tmp_path):
     assert outcome.promoted and (since, until) == (WEEK, WEEK + DAY)
     assert outcome.notes.held_out.period[1] <= WEEK
     assert outcome.notes.visits == len(History(empty).past().between(START, WEEK))
+
+
+@pytest.mark.parametrize(("left", "window"), [(0.02, "365d"), (0, "6d")])
+def test_a_week_without_its_buys_is_out_of_training_and_of_the_buy_rates(
+    empty, shop, tmp_path, left, window
+):
+    buys = rows(shop / "buys.dat")
+    is_left = pl.col("session").cast(int) % 50 < 50 * left
+    data = with_buys(shop, tmp_path, buys.filter(is_left | (pl.col("ts") >= format_instant(WEEK))))
+    settings = msgspec.structs.replace(empty, window=window)
+    notes = retrain(settings, data).notes
+    ((since, until),) = notes.holes
+    assert since < START + DAY and abs(until - WEEK) < DAY / 2
+    assert notes.buyers / notes.visits > 0.045
+
+    version, sound = Registry(settings).load(), Counts()
+    for _, counted in History(settings).past().counted(since=until):
+        sound.add(counted)
+    visit = visits_from([("new", "unseen", "unseen", WEEK + 7 * DAY, CLICK)])
+    served, wanted = (
+        compute_features(counts, visit, visit.spans["last"]).column("wins")
+        for counts in (version.counts(version.past(settings)), sound)
+    )
+    assert served == pytest.approx(wanted, rel=0.05)
+
+
+def test_a_candidate_meets_the_stored_scores_of_a_model_that_has_learned_its_visits(
+    empty, tmp_path
+):
+    generate(tmp_path / "shop", 10_000, seed=1)
+    first, again = retrain(empty, [tmp_path / "shop"]).notes, retrain(empty).notes
+    assert "as good as the current model" in again.verdict.why
+    stored, own = again.held_out.current, first.held_out.candidate
+    assert (stored.auc, stored.score) == pytest.approx((own.auc, own.score))
+
+
+def test_a_version_made_with_no_promote_waits_for_a_person(willbuy, served, shop):
+    registry = Registry(served)
+    assert "v2 passed the gate" in willbuy("retrain", shop, "--no-promote").stdout
+    with pytest.raises(TooEarly, match="Nothing is new"):
+        retrain(served, [shop], unattended=True)
+    assert (registry.resolve(), last_round(served).outcome) == ("v1", "held")
+
+    registry.promote("v2")
+    registry.rollback()
+    _, one, two = willbuy("models", "list").stdout.splitlines()
+    at = r"[\d-]{10} [\d:]{5}"
+    assert re.search(f"promoted {at} by retrain; restored {at} by models rollback$", one)
+    assert re.search(f"promoted {at} by models promote; rolled back {at} by models rollback$", two)
+
+
+def test_data_that_has_lost_its_carts_is_refused_until_a_person_accepts_it(empty, shop, tmp_path):
+    buys, clicks = (rows(shop / f"{name}.dat") for name in ("buys", "clicks"))
+    carts = clicks.join(buys.select("session", "item"), on=["session", "item"], how="semi")
+    name = pl.when(pl.col("ts") < format_instant(WEEK)).then(pl.lit("cart"))
+    kinds = {"view": clicks, "purchase": buys}
+    events = [frame.with_columns(type=pl.lit(kind)) for kind, frame in kinds.items()]
+    events.append(carts.with_columns(type=name.otherwise(pl.lit("renamed"))))
+    pl.concat(events).write_csv(log := tmp_path / "events.csv")
+
+    first = retrain(empty, [log], until=WEEK).notes
+    assert first.kind_shares["click"] == 1 and first.kind_shares["page"] == 0
+    assert first.kind_shares["cart"] == pytest.approx(first.buyers / first.visits, rel=0.05)
+    assert "lost a kind of event: cart" in retrain(empty, [log]).notes.verdict.why
+    assert Registry(empty).resolve() == "v1"
+    Registry(empty).promote("v2")
+    assert "lost a kind" not in retrain(empty).notes.verdict.why
+
+
+@pytest.mark.soak
+def test_on_a_real_shop_a_weaker_recipe_does_not_replace_the_default(empty, real_data):
+    assert retrain(empty, [real_data / "electronics" / "events.csv"]).promoted
+    weaker = retrain(empty, recipe="paper-gbm")
+    assert not weaker.promoted and "worse than the current model" in weaker.notes.verdict.why
 
 
 def test_buys_that_have_stopped_change_no_model(served, shop, tmp_path):

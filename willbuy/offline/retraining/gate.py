@@ -1,25 +1,28 @@
 """Decide whether a candidate may serve, before its refit, on visits that it has not seen."""
 
-from dataclasses import dataclass
-
-import numpy as np
-
 from willbuy.engine.kernel import Array
+from willbuy.offline.retraining.significance import (
+    NOISE,
+    Difference,
+    auc_difference,
+    score_difference,
+)
 from willbuy.offline.training.examples import Examples
 from willbuy.offline.training.quality import ScoredExamples
-from willbuy.offline.training.trial import HoldoutComparison, Verdict
+from willbuy.offline.training.trial import HoldoutComparison, HoldoutScores, Verdict
 
 HELD_OUT = 0.2
 """The largest share of the buyers that is held out, unless a comparison needs more."""
 MIN_TO_COMPARE = 100
-_NOISE = 2.33  # standard errors: chance goes further to one side once in a hundred times
+_LOST = 1 / 4  # A kind of event is lost when under this part of its former share of visits is left,
+_MIN_EXPECTED = 20  # if that share would have made this many visits.
 
 
 def held_out_since(visits: Examples, seen_until: int | None) -> int:
-    """Choose the latest visits for the trial, given what the current model has seen.
+    """Choose when the held-out visits begin, given what the current model has seen.
 
-    The candidate learns from the earlier half of what is new, or it would be the current model's
-    twin, and the trial would say nothing of the new data.
+    The candidate learns from the earlier half of what is new, or it would be the same as the
+    current model, and the comparison would say nothing of the new data.
     """
     count = int(HELD_OUT * visits.buyers)
     unseen = 0 if seen_until is None else visits.between(seen_until).buyers
@@ -28,42 +31,71 @@ def held_out_since(visits: Examples, seen_until: int | None) -> int:
     return int(visits.labels["last"][visits.bought][-count])
 
 
-def judge(trial: HoldoutComparison, rolled_back_until: int | None = None) -> Verdict:
-    """Refuse a candidate that is worse than the current model, or no better than chance.
+def judge(comparison: HoldoutComparison, rolled_back_until: int | None = None) -> Verdict:
+    """Refuse a candidate that is worse than the current model or the simple rule, or like chance.
 
-    After a rollback it must be better, on visits after those that the rejected version saw.
+    A first model need only beat chance. After a rollback a candidate must be better than the
+    current model, on visits after those that the rejected version saw.
     """
-    candidate, current = trial.candidate, trial.current
-    sane, buyers = sanity_check(candidate), int(candidate.bought.sum())
-    if current is None or buyers < MIN_TO_COMPARE:
-        if rolled_back_until is not None:
-            return _ROLLBACK_STANDS
-        lack = f"no current model with {MIN_TO_COMPARE} unseen buyers to compare it on"
-        return Verdict(sane.passed, f"{sane.why} There was {lack}.")
+    finished, live = comparison.finished, comparison.live
+    sane, buyers = sanity_check(finished.candidate), int(finished.current.bought.sum())
+    to_rule = _differences(finished, live, with_current=False)
+    below_rule = ", ".join(str(each) for each in to_rule if each.is_loss)
+    if not comparison.has_current:
+        note = "There was no current model to compare it with."
+        if sane.passed and below_rule:
+            note = f"It passes as a first model, but is worse than the simple rule: {below_rule}."
+        return Verdict(sane.passed, f"{sane.why} {note}")
 
-    score = _Gain.of(candidate.gains() - current.gains(), candidate.weights)
-    auc = _Gain(candidate.auc() - current.auc(), _norm(_sway(candidate) - _sway(current)))
-    figures = (
-        f"on {buyers:,} buyers that neither had seen: score {score.size:+,.1f} (noise "
-        f"{score.noise:,.1f}), AUC {auc.size:+.3f} (noise {auc.noise:.3f})."
-    )
-    if score.is_loss or auc.is_loss:
+    can_compare = buyers >= MIN_TO_COMPARE and finished.current.has_both_labels
+    to_current = _differences(finished, live, with_current=True) if can_compare else []
+    figures = f"on {buyers:,} buyers that neither had seen: {', '.join(map(str, to_current))}."
+    if any(each.is_loss for each in to_current):
         return Verdict(False, f"It is worse than the current model {figures}")
     # When tastes turn, the way back from a model that is wrong leads through chance.
-    if not (sane.passed or auc.is_real):
+    if not (sane.passed or any(each.is_gain and each.name == "AUC" for each in to_current)):
         return sane
-    is_better = score.is_real or auc.is_real
-    first = trial.held_out.visits.labels["last"][0]
-    if rolled_back_until is not None and not (is_better and rolled_back_until <= first):
+    if below_rule:
+        return Verdict(False, f"It is worse than the simple rule: {below_rule}.")
+    is_better = any(each.is_gain for each in to_current)
+    if rolled_back_until is not None and not (
+        is_better and rolled_back_until <= comparison.period[0]
+    ):
         return _ROLLBACK_STANDS
+    if not to_current:
+        lack = (
+            f"The current model has no scores of {MIN_TO_COMPARE} of these buyers to compare with."
+        )
+        return Verdict(True, f"{sane.why} It is no worse than the simple rule. {lack}")
     how = "better than" if is_better else "as good as"
     return Verdict(True, f"It is {how} the current model {figures}")
+
+
+def check_kinds(before: dict[str, float], now: dict[str, float], visits: int) -> Verdict | None:
+    """Refuse if the held-out visits have lost a kind of event that the current model's had.
+
+    The current model would do badly on such visits, so that a poor candidate would beat it. Lost
+    buys are holes, and are left out already.
+    """
+    lost = [
+        f"{kind} events are in {now[kind]:.1%} of the latest visits, and were in {share:.1%}"
+        for kind, share in before.items()
+        if kind != "buy" and share * visits >= _MIN_EXPECTED and now[kind] < _LOST * share
+    ]
+    if not lost:
+        return None
+    return Verdict(
+        False,
+        f"Its data has lost a kind of event: {'; '.join(lost)}. If the shop has renamed it, name "
+        "the new type with a setting such as --cart-types, and take the visits that lack it out "
+        "with `willbuy history drop`.",
+    )
 
 
 def sanity_check(scored: ScoredExamples) -> Verdict:
     """Pass a model that ranks buyers above others by more than luck would."""
     buyers = int(scored.bought.sum())
-    luck = 0.5 + _NOISE * ((1 / buyers + 1 / (len(scored) - buyers)) / 12) ** 0.5
+    luck = 0.5 + NOISE * ((1 / buyers + 1 / (len(scored) - buyers)) / 12) ** 0.5
     auc = scored.auc()
     figures = f"its AUC on {buyers:,} held-out buyers is {auc:.3f}, and luck reaches {luck:.3f}"
     if auc > luck:
@@ -79,44 +111,18 @@ _ROLLBACK_STANDS = Verdict(
 )
 
 
-@dataclass(frozen=True, slots=True)
-class _Gain:
-    """The candidate's figure less the current model's, on the same visits."""
+def _differences(
+    finished: HoldoutScores, live: HoldoutScores, *, with_current: bool
+) -> list[Difference]:
+    """Compare the candidate with the current model, or else with the simple rule."""
 
-    size: float
-    error: float
+    def pair(scores: HoldoutScores) -> tuple[ScoredExamples, ScoredExamples, Array]:
+        if with_current:
+            return scores.candidate[scores.shared], scores.current, scores.visits[scores.shared]
+        return scores.candidate, scores.simple_rule, scores.visits
 
-    @classmethod
-    def of(cls, terms: Array, weights: Array) -> "_Gain":
-        return cls(float(terms.sum()), _norm(terms - weights * terms.sum() / weights.sum()))
-
-    @property
-    def noise(self) -> float:
-        return _NOISE * self.error
-
-    @property
-    def is_real(self) -> bool:
-        return self.size > self.noise
-
-    @property
-    def is_loss(self) -> bool:
-        return self.size < -self.noise
-
-
-def _sway(scored: ScoredExamples) -> Array:
-    """Give how far each visit moves the AUC. Their norm is DeLong's standard error."""
-    level = np.unique(scored.probability, return_inverse=True)[1]
-    sides = (scored.weights * scored.bought, scored.weights * ~scored.bought)
-    buyers, others = (side / side.sum() for side in sides)
-
-    def below(shares: Array) -> Array:
-        tied = np.bincount(level, shares)
-        return np.asarray(np.cumsum(tied) - tied / 2)[level]
-
-    auc = buyers @ below(others)
-    sway: Array = buyers * (below(others) - auc) + others * (1 - below(buyers) - auc)
-    return sway
-
-
-def _norm(terms: Array) -> float:
-    return float(np.linalg.norm(terms))
+    ended, open_ = pair(finished), pair(live)
+    differences = [auc_difference("AUC", *ended), score_difference(*ended[:2])]
+    if open_[0].has_both_labels:
+        differences.insert(0, auc_difference("live AUC", *open_))
+    return differences

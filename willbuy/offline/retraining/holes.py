@@ -7,9 +7,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import pdtr
 
 from willbuy.engine.kernel import Array
+from willbuy.engine.sessions.counted import Period
 from willbuy.schemas.times import DAY, HOUR
-
-Period = tuple[int, int]
 
 _WEEK = 7
 _THIN = 1 / 3  # of the usual buyers
@@ -21,10 +20,7 @@ _DIP, _LASTING_DROP = 1 / 4, 1 / 10
 
 
 def find_holes(lasts: Array, bought: Array) -> list[Period]:
-    """Give the holes as periods of last clicks, for visits in the order of those.
-
-    The visits may be a sample that keeps buyers and others at different rates.
-    """
+    """Give the holes as periods of last clicks, for visits in the order of those."""
     if not bought.any():
         return []
     holes: list[Period] = []

@@ -7,12 +7,14 @@ from pathlib import Path
 import msgspec
 
 from willbuy.engine.models.model import Model
+from willbuy.engine.sessions.counted import Period
 from willbuy.engine.sessions.open_sessions import Sessions, finish_all
 from willbuy.ingest.files.reader import read_log
 from willbuy.offline.retraining import gate, report
-from willbuy.offline.retraining.holes import Period, find_holes
+from willbuy.offline.retraining.holes import find_holes
 from willbuy.offline.retraining.late_buys import settled_until
 from willbuy.offline.retraining.round_checks import TooEarly, check_news, rolled_back_until
+from willbuy.offline.retraining.survey import Survey
 from willbuy.offline.training.building import build_dataset
 from willbuy.offline.training.examples import Dataset, Examples
 from willbuy.offline.training.fitting import extend, train
@@ -25,13 +27,13 @@ from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.settings import Settings
 from willbuy.schemas.times import (
     MAX_TIME,
+    MIN_TIME,
     format_instant,
     format_period,
     parse_duration,
     wall_clock,
 )
 from willbuy.storage.history import History
-from willbuy.storage.history_reader import Past
 from willbuy.storage.registry import Registry
 from willbuy.storage.rounds import Result
 from willbuy.storage.version import Version
@@ -40,13 +42,17 @@ MIN_BUYERS = 40
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
+class Published:
+    """The version that a retrain made."""
+
     version: str
     notes: TrainingRecord
     promoted: bool
 
     def result(self) -> Result:
         why = self.notes.verdict.why
+        if self.notes.verdict.passed and self.notes.no_promote:
+            return Result("held", why, self.version)
         if self.notes.verdict.passed and not self.promoted:
             why = "A rollback or promotion was made during this retrain, and it stands."
         return Result("promoted" if self.promoted else "refused", why, self.version)
@@ -61,9 +67,10 @@ def retrain(
     seed: int = 0,
     thresholds_only: bool = False,
     unattended: bool = False,
+    no_promote: bool = False,
     say: Callable[[str], None] = lambda _: None,
     progress: Progress = unwatched,
-) -> Outcome:
+) -> Published:
     """Publish a version, and promote it if it passes the gate. A failure stores nothing.
 
     An `unattended` round respects a rollback, and raises TooEarly if nothing is new.
@@ -85,11 +92,15 @@ def retrain(
             raise _too_few(0, 0, kept)
         if unattended:
             check_news(registry, current, history, until)
-        dataset, holes = _without_holes(past, since, until, run, say)
-        if holes and len(dataset.visits):  # A hole at the end stays unseen, and is no news.
-            until = int(dataset.visits.labels["last"][-1]) + 1
+        progress("Looking for holes", 0)
+        survey = Survey.of(past)
+        holes = _holes(survey, until, say)
+        past, survey = past.without(holes), survey.between(MIN_TIME, until, without=holes)
+        if holes and len(survey.between(since, until)):
+            until = int(survey.lasts[-1]) + 1  # A hole at the end stays unseen, and is no news.
             if unattended:
                 check_news(registry, current, history, until)
+        dataset = build_dataset(past, since, until, run).without(holes)
         check_buyers(dataset.visits, kept)
 
         # 2. Fit a candidate on the earlier part, and judge it on the rest.
@@ -97,12 +108,15 @@ def retrain(
         earlier, held_out = dataset.split(gate.held_out_since(dataset.visits, seen_until))
         _check_parts(earlier, held_out)
         candidate = tune(kept.model, earlier) if kept else train(steps, earlier, run)
-        trial = HoldoutComparison.of(candidate, earlier, held_out, current)
+        comparison = HoldoutComparison.of(candidate, earlier, held_out, current)
         rolled_back = rolled_back_until(registry) if current else None
-        verdict = gate.judge(trial, rolled_back if unattended else None)
+        latest = survey.between(*comparison.period)
+        verdict = gate.check_kinds(_kind_shares(current, survey), latest.kind_shares(), len(latest))
+        verdict = verdict or gate.judge(comparison, rolled_back if unattended else None)
 
         # 3. Refit on everything, and publish.
-        model = _final(steps, kept, trial, dataset, run)
+        model = _final(steps, kept, comparison, dataset, run)
+        trained = (kept.manifest.trained[0] if kept else max(since, past.since), until)
         weights = dataset.visits.weights
         notes = TrainingRecord(
             recipe=kept.manifest.notes["recipe"] if kept else recipe,
@@ -112,28 +126,32 @@ def retrain(
             buyers=round(weights[dataset.visits.bought].sum()),
             previous=current.name if current else None,
             verdict=verdict,
-            held_out=HeldOut.of(trial),
+            held_out=HeldOut.of(comparison, latest.kind_shares()),
             rule=model.finished.rule,
             importances=importances(model, held_out.visits),
             holes=holes,
+            kind_shares=survey.between(*trained).kind_shares(),
+            no_promote=no_promote,
         )
-        del dataset, earlier, held_out, trial  # Publishing counts the history once more.
+        extras = {report.FILE: report.render(notes, trained, past), **comparison.to_files()}
+        del dataset, earlier, held_out, comparison  # Publishing counts the history once more.
         progress("Publishing", 0)
         history.commit()
-        trained = (kept.manifest.trained[0] if kept else max(since, past.since), until)
         name = registry.publish(
             model,
             past,
             drops=history.index.drops,
             trained=trained,
             notes=msgspec.to_builtins(notes),
-            extras={report.FILE: report.render(notes, trained, past)},
+            extras=extras,
         )
-        promoted = verdict.passed and registry.promote_unless_moved(name, pointer)
+        by = "retrain --every" if unattended else "retrain"
+        may_serve = verdict.passed and not no_promote
+        promoted = may_serve and registry.promote_unless_moved(name, pointer, by)
         if promoted and rolled_back is not None:
             say(f"This ends the rollback to {pointer.current}.")
         registry.prune()
-    return Outcome(name, notes, promoted)
+    return Published(name, notes, promoted)
 
 
 def add_logs(
@@ -157,15 +175,25 @@ def _settled(history: History, until: int, say: Callable[[str], None]) -> int:
     return settled
 
 
-def _without_holes(
-    past: Past, since: int, until: int, run: Run, say: Callable[[str], None]
-) -> tuple[Dataset, list[Period]]:
-    dataset = build_dataset(past, since, until, run)
-    if holes := find_holes(dataset.visits.labels["last"], dataset.visits.bought):
+def _holes(survey: Survey, until: int, say: Callable[[str], None]) -> list[Period]:
+    """Look before the window too, since the counts draw on the whole history."""
+    settled = survey.between(MIN_TIME, until)
+    if holes := find_holes(settled.lasts, settled.bought):
         latest = ", ".join(map(format_period, holes[-3:]))
         more = f", and {len(holes) - 3:,} earlier" if len(holes) > 3 else ""
         say(f"Left out for holes in the buy log: {latest}{more}.")
-    return dataset.without(holes), holes
+    return holes
+
+
+def _kind_shares(current: Version | None, survey: Survey) -> dict[str, float]:
+    """Give the mix of kinds that the current model was judged on.
+
+    So once a person has promoted a version without some kind, later ones may do without it too.
+    """
+    if not current:
+        return {}
+    stored = current.manifest.notes["held_out"].get("kind_shares")  # Format 1 has none.
+    return stored or survey.between(*current.manifest.trained).kind_shares()
 
 
 def check_buyers(visits: Examples, kept: Version | None = None) -> None:
@@ -205,8 +233,8 @@ def _current(registry: Registry, say: Callable[[str], None]) -> Version | None:
 
 
 def _final(
-    recipe: Recipe, kept: Version | None, trial: HoldoutComparison, all_: Dataset, run: Run
+    recipe: Recipe, kept: Version | None, judged: HoldoutComparison, whole: Dataset, run: Run
 ) -> Model:
-    return (
-        tune(kept.model, all_) if kept else extend(recipe, trial.model, trial.held_out, all_, run)
-    )
+    if kept:
+        return tune(kept.model, whole)
+    return extend(recipe, judged.model, judged.held_out, whole, run)

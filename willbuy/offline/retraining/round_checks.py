@@ -20,9 +20,10 @@ def check_news(registry: Registry, current: Version | None, history: History, un
         return
     pointer, past = registry.pointer(), history.past()
     has_served = name in (pointer.current, *pointer.earlier, *pointer.rolled_back)
+    was_to_serve = newest.notes["verdict"]["passed"] and not newest.notes.get("no_promote")
     if (
         (pointer.current and not current)  # The current one is damaged.
-        or (newest.notes["verdict"]["passed"] and not has_served)  # Its round was cut short.
+        or (was_to_serve and not has_served)  # Its round was cut short.
         or newest.drops != history.index.drops
         or any(not part.stream and part not in newest.parts for part in past.parts)
         or any(map(len, past.pieces(newest.trained[1], until)))

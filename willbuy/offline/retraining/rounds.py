@@ -9,7 +9,7 @@ from willbuy.offline.retraining.round_checks import TooEarly
 from willbuy.offline.training.recipes import recipe_named
 from willbuy.offline.training.run import Progress
 from willbuy.schemas.settings import Settings
-from willbuy.storage.rounds import Result, own_turn, record_round
+from willbuy.storage.rounds import Result, record_round, retrain_lock
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +22,7 @@ class Retraining:
     until: int
     seed: int
     thresholds_only: bool
+    no_promote: bool
     unattended: bool
 
     def __post_init__(self) -> None:
@@ -29,11 +30,11 @@ class Retraining:
 
     def run(self, say: Callable[[str], None], progress: Progress) -> tuple[Result, str]:
         """Run a round. Give its result, and a summary of the version if it made one."""
-        with own_turn(self.settings, say):
+        with retrain_lock(self.settings, say):
             if not self.data:
                 self._archive(say)
             try:
-                outcome = retrain(
+                published = retrain(
                     self.settings,
                     self.data,
                     self.recipe,
@@ -41,6 +42,7 @@ class Retraining:
                     seed=self.seed,
                     thresholds_only=self.thresholds_only,
                     unattended=self.unattended,
+                    no_promote=self.no_promote,
                     say=say,
                     progress=progress,
                 )
@@ -49,8 +51,8 @@ class Retraining:
                     raise
                 return Result("skipped", str(error)), ""
             if not self.unattended:  # The schedule records its own rounds, failed ones too.
-                record_round(self.settings, outcome.result())
-        return outcome.result(), outcome.notes.summary()
+                record_round(self.settings, published.result())
+        return published.result(), published.notes.summary()
 
     def _archive(self, say: Callable[[str], None]) -> None:
         # Imported here, so that training on files does not load the Kafka clients.

@@ -31,6 +31,11 @@ class Quality(msgspec.Struct, frozen=True):
     lift: list[tuple[float, float]]  # a share of the visits, likeliest first, and of the buyers
     calibration: list[tuple[float, float]]  # predicted and actual buy rate of each tenth
 
+    @property
+    def buyers_in_top_tenth(self) -> float:
+        """Give the share of the buyers that the likeliest 10% of the visits hold."""
+        return dict(self.lift)[0.1]
+
 
 @dataclass(frozen=True, slots=True)
 class ScoredExamples:
@@ -60,6 +65,10 @@ class ScoredExamples:
     def buy_rate(self) -> float:
         return float(np.average(self.bought, weights=self.weights))
 
+    @property
+    def has_both_labels(self) -> bool:
+        return bool(self.bought.any() and not self.bought.all())
+
     def gains(self) -> Array:
         """Give what each example adds to the challenge score."""
         return self.weights * gains(self.will_buy, self.bought, self.jaccard, self.buy_rate)
@@ -82,7 +91,7 @@ class ScoredExamples:
 
     def quality(self) -> Quality | None:
         """Sum up, if there are both buyers and others."""
-        if self.bought.all() or not self.bought.any():
+        if not self.has_both_labels:
             return None
         visits, buyers = float(self.weights.sum()), float(self.weights[self.bought].sum())
         # Tied visits are spread evenly, so the curves do not depend on the order of examples.
@@ -144,9 +153,8 @@ def simple_rule(earlier: Examples, examples: Examples) -> ScoredExamples:
     return ScoredExamples(probability, pays[groups], jaccard, examples.bought, examples.weights)
 
 
-def by_click_number(cascade: Cascade, prefixes: Examples) -> dict[str, Quality]:
+def by_click_number(scored: ScoredExamples, prefixes: Examples) -> dict[str, Quality]:
     """Judge scores of open visits after some numbers of clicks, and "all" together."""
-    scored = ScoredExamples.of(cascade, prefixes)
     parts = {str(n): scored[prefixes.labels["length"] == n] for n in CLICK_NUMBERS}
     found = {name: part.quality() for name, part in (parts | {"all": scored}).items()}
     return {name: quality for name, quality in found.items() if quality}
