@@ -7,6 +7,7 @@ import typer
 
 from willbuy.cli.audience import audience
 from willbuy.cli.broker import broker
+from willbuy.cli.check import check
 from willbuy.cli.command import Command
 from willbuy.cli.compare import compare
 from willbuy.cli.demo import demo
@@ -33,6 +34,7 @@ COMMANDS = (
     replay,
     tail,
     audience,
+    check,
     retrain,
     compare,
     predict,

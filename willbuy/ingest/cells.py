@@ -4,7 +4,6 @@ A JSON record or a table's row offers each of its values to a cell. Here alone a
 placeholders removed, the best of several names chosen, and an array of items spread over rows.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self, TypeAlias
 
@@ -29,7 +28,7 @@ _PLACEHOLDERS = [
 ]
 _NO_ID = ["-1", "(none)", "none", "unknown", "00000000-0000-0000-0000-000000000000"]
 _PLACEHOLDERS_OF = {SESSION: _NO_ID, ITEM: _NO_ID, USER: [*_NO_ID, "0", "guest", "anonymous"]}
-_SPACE, _LETTER_N = b" n"
+_SPACE, _POINT, _ZERO, _LETTER_A, _LETTER_N = b" .0an"
 
 
 class RowError(NamedTuple):
@@ -46,8 +45,8 @@ class RawRows:
     cells: Cells
     records: Array  # each row's record, ascending
     is_further_item: Array  # whether a row is the second or a later item of one event
+    marks: Array  # by row, a bit for each field of the trackers' signatures that its record has
     errors: list[RowError] = field(default_factory=list)  # the records that have no rows
-    marks: Array | None = None  # by row, which fields of the trackers' signatures its record has
     tombstones: int = 0
 
     def __getitem__(self, wanted: Array) -> Self:
@@ -56,7 +55,7 @@ class RawRows:
             cells=self.cells.compress(wanted, axis=0),
             records=self.records[wanted],
             is_further_item=self.is_further_item[wanted],
-            marks=None if self.marks is None else self.marks[wanted],
+            marks=self.marks[wanted],
         )
 
     def text_of(self, row: int, column: int) -> str:
@@ -106,22 +105,26 @@ def joined_texts(texts: pl.Series) -> tuple[bytes, Array]:
     return texts.str.join("").cast(pl.Binary).item(), bounds
 
 
-def spread_items(
-    text: Array, cells: Cells, records: Array, elements: Sequence[Array], mapping: Mapping
-) -> RawRows:
-    """Give a row to each element of an array of items, or else to its record.
+class FilledCells(NamedTuple):
+    """Cells as a source fills them, before the arrays of items are spread."""
 
-    `cells` has the records' rows and then the elements'. `elements` gives for each element, in the
-    order of the records, the row of its record and the rank of its array.
-    """
-    owners, ranks = elements
+    cells: Cells  # the records' rows, and then the elements'
+    owners: Array  # for each element the row of its record, ascending
+    ranks: Array  # for each element the rank of its array
+    marks: Array  # by record
+
+
+def spread_items(text: Array, filled: FilledCells, records: Array, mapping: Mapping) -> RawRows:
+    """Give a row to each element of an array of items, or else to its record."""
+    cells, owners, ranks, marks = filled
     if not len(owners):
-        return RawRows(text, cells[: len(records)], records, np.zeros(len(records), bool))
+        return RawRows(text, cells[: len(records)], records, np.zeros(len(records), bool), marks)
     own = np.array([column in mapping.only_in_elements for column in range(len(COLUMNS))])
     spread = empty_cells(len(records) + len(owners))
     rows, is_further = np.empty(len(spread), np.int64), np.zeros(len(spread), bool)
     size = _spread(cells, len(records), owners, ranks, own, spread, rows, is_further)
-    return RawRows(text, spread[:size], records[rows[:size]], is_further[:size])
+    rows = rows[:size]
+    return RawRows(text, spread[:size], records[rows], is_further[:size], marks[rows])
 
 
 @kernel
@@ -159,15 +162,22 @@ def offer(
         start += 2
     while stop - start > 1 and text[stop - 2] == 0xC2 and text[stop - 1] == 0xA0:
         stop -= 2
-    if form == NUMBER and 2 < stop - start < 18 and text[stop - 2] == 46 and text[stop - 1] == 48:
-        stop -= 2  # 7.0 is 7. A longer number may have lost digits, and keeps its point.
+    if form == NUMBER:
+        point = stop - 1
+        while point > start and text[point] == _ZERO:
+            point -= 1
+        # 7.0 is 7, and so is a decimal's 7.000. A long float may have lost digits, and stays as is.
+        if point > start and text[point] == _POINT and (point - start < 16 or stop - point > 2):
+            stop = point
     if start == stop:
         form = EMPTY
     elif placeholders.sizes[text[start]] >> (stop - start) % 63 & 1:
         table = placeholders.table
         if table[slot_of(table, hash_of(text, start, stop))].columns >> column & 1:
             is_nan = (
-                stop - start == 3 and text[start + 1] == 97 and text[stop - 1] | 32 == _LETTER_N
+                stop - start == 3
+                and text[start + 1] == _LETTER_A
+                and text[stop - 1] | 32 == _LETTER_N
             )
             form = NOT_A_NUMBER if is_nan else EMPTY
     cell = cells[row, column]

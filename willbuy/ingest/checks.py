@@ -7,6 +7,7 @@ from typing import NamedTuple
 import polars as pl
 
 from willbuy.engine.sessions.labels import LATEST_BUY
+from willbuy.ingest.advice import guess_kinds
 from willbuy.ingest.mapping import COLUMNS, ITEM, LABELS, SESSION, flag_of, plain
 from willbuy.ingest.report import Report, counted, some
 from willbuy.ingest.validation import HARMLESS, NO_ID, NO_ITEM, NO_TYPE, OTHER_TYPES
@@ -129,16 +130,23 @@ def _in(report: Report) -> str:
     return f" in {some(list(report.taken))}" * bool(report.taken)
 
 
+def unknown_types(report: Report) -> dict[str, int]:
+    """Count the ignored types that no setting or preset names."""
+    known = report.mapping.ignored_on_purpose
+    counts = report.ignored.most_common()
+    return {name: n for name, n in counts if name not in HARMLESS and plain(name) not in known}
+
+
 def _ignored_types(report: Report) -> Iterator[Finding]:
-    known, kinds = report.mapping.ignored_on_purpose, report.profile.kinds
-    types = {
-        name: count
-        for name, count in report.ignored.items()
-        if name not in HARMLESS and plain(name) not in known
-    }
+    types, kinds = unknown_types(report), report.profile.kinds
     missing = [f"--{KINDS[kind].name}-types" for kind in (CLICK, BUY) if not kinds[kind]]
     rows = report.good_rows + report.ignored.total()
-    frequent = {name: count for name, count in types.items() if missing or count >= 0.01 * rows}
+    likely = {name for names in guess_kinds(types).values() for name in names}
+    frequent = {
+        name: count
+        for name, count in types.items()
+        if missing or name in likely or count >= 0.01 * rows
+    }
     if OTHER_TYPES in types or (types and not report.profile.size and len(types) < 3):
         advice = "If these are not the event types, set --type-field. Else"
     else:
@@ -240,7 +248,8 @@ def _crowded_views(report: Report) -> Iterator[Finding]:
 
 def _gaps(report: Report) -> Iterator[Finding]:
     """Find the kinds that begin or stop midway, where their usual rate promises 20 more events."""
-    days = report.profile.days
+    since = report.profile.complete_from // DAY
+    days = {key: count for key, count in report.profile.days.items() if key[1] >= since}
     totals: dict[int, int] = {}
     for (_, day), count in days.items():
         totals[day] = totals.get(day, 0) + count
@@ -264,9 +273,16 @@ def _gaps(report: Report) -> Iterator[Finding]:
 
 
 def _future(report: Report) -> Iterator[Finding]:
-    if count := report.profile.future:
+    profile = report.profile
+    if profile.future:
+        fate = "They keep their times."
+        if profile.last < profile.newest:
+            fate = (
+                f"The {profile.far_future:,} that are over a day ahead are moved back to the "
+                f"newest of the other times, {format_instant(profile.last)}."
+            )
         yield Finding(
             Level.WARNING,
-            f"{count:,} events are dated ahead of this machine's clock, up to "
-            f"{format_instant(report.profile.last)}. They keep their times.",
+            f"{profile.future:,} events are dated ahead of this machine's clock, up to "
+            f"{format_instant(profile.newest)}. {fate}",
         )

@@ -11,7 +11,15 @@ import numpy as np
 
 from willbuy.engine.kernel import Array, kernel
 from willbuy.engine.keys import slot_of
-from willbuy.ingest.cells import NESTED, TEXT, Cells, Placeholders, bytes_array, hash_table, offer
+from willbuy.ingest.cells import (
+    NESTED,
+    TEXT,
+    FilledCells,
+    Placeholders,
+    bytes_array,
+    hash_table,
+    offer,
+)
 from willbuy.ingest.json_syntax import QUOTE, skip_literal, skip_space, skip_string, unescape
 from willbuy.ingest.mapping import ELEMENT, ITEMS, RECORD, Mapping
 from willbuy.schemas.events import MAX_NESTING, MAX_ORDER_ITEMS
@@ -64,14 +72,6 @@ class PathTable(NamedTuple):
         return cls(table, np.array(targets), placeholders, record, element, key, name, value)
 
 
-class ScanOutput(NamedTuple):
-    cells: Cells  # the records' rows, then the elements', and last a row for those without room
-    owners: Array  # for each element its record
-    ranks: Array  # and the rank of its array
-    outcomes: Array  # by record
-    marks: Array
-
-
 def _hash(name: str) -> int:
     text = bytes_array(name.encode())
     return _hash_onward(1, text, 0, len(text))
@@ -79,12 +79,19 @@ def _hash(name: str) -> int:
 
 @kernel
 def scan(
-    text: Array, spare: int, starts: Array, stops: Array, paths: PathTable, out: ScanOutput
+    text: Array,
+    spare: int,
+    starts: Array,
+    stops: Array,
+    paths: PathTable,
+    out: FilledCells,
+    outcomes: Array,
 ) -> int:
     """Scan records that each end in a NUL, and give the number of their elements.
 
     From `spare` on, `text` has room for twice the records' size, for strings without their escapes.
-    If the elements outnumber `out.owners`, the scan must be repeated with more room.
+    If the elements outnumber `out.owners`, the scan must be repeated with more room: the last row
+    takes all that do not fit.
     """
     levels, progress = np.empty(MAX_NESTING, _LEVEL), np.zeros(1, PROGRESS)
     embedded = np.empty((_MAX_EMBEDDED, 2), np.int64)
@@ -103,7 +110,7 @@ def scan(
             if outcome != SOUND or part == now.embedded:
                 break
             at, node, part = embedded[part, 0], embedded[part, 1], part + 1
-        out.outcomes[record], out.marks[record] = outcome, now.marks
+        outcomes[record], out.marks[record] = outcome, now.marks
     return int(now.elements)
 
 
@@ -114,7 +121,7 @@ def _scan_value(
     node: int,
     record: int,
     paths: PathTable,
-    out: ScanOutput,
+    out: FilledCells,
     levels: Array,
     embedded: Array,
     progress: Array,
@@ -209,7 +216,7 @@ def _scan_value(
                 return TOO_MANY_ITEMS
             element = min(now.elements, len(out.owners) - 1)
             out.owners[element], out.ranks[element] = record, nodes[node].items_rank
-            node, row = paths.element, len(out.outcomes) + element
+            node, row = paths.element, len(out.marks) + element
             now.elements += 1
         else:
             first = slot_of(nodes, (nodes[node].key ^ _ZERO) * _PRIME)  # as in contexts.0.id

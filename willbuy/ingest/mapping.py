@@ -5,6 +5,7 @@ import unicodedata
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from willbuy.engine.kernel import Array
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.events import CART, FIELDS, KINDS, READ_ONLY_FIELDS, UNCART, Field
 from willbuy.schemas.input_settings import InputSettings, label_of
@@ -116,9 +117,11 @@ class Mapping:
         """Give what a record's top-level field holds."""
         return self.nodes.get(RECORD + plain(name)) or PathNode()
 
-    def tracker_of(self, marks: int) -> str | None:
-        """Name the preset that a record with these marks needs, and lacks."""
-        return next((name for bits, name in self.signatures if marks & bits == bits), None)
+    def tracker_of(self, marks: Array) -> str | None:
+        """Name the preset that a record with one of these marks needs, and lacks."""
+        if not marks.any():
+            return None
+        return next((name for bits, name in self.signatures if (marks & bits == bits).any()), None)
 
     def _listed(self, setting: str, usual: str) -> list[str]:
         preset = self.tracker.settings.get(setting, []) if self.tracker else []

@@ -21,12 +21,14 @@ class Profile:
     """Ids are held as their keys. `names` has the text of those that a finding may quote."""
 
     def __init__(self) -> None:
-        self.size, self.first, self.last = 0, MAX_TIME, MIN_TIME
+        self.size, self.first, self.newest = 0, MAX_TIME, MIN_TIME
+        self.complete_from = MIN_TIME  # A sample may lack the clicks of earlier buys.
         self.kinds = [0] * len(KINDS)
         self.days = Counter[tuple[int, int]]()  # events by kind and day
-        self.future = 0  # events that are dated ahead of the clock
+        self.future = self.far_future = 0  # events dated ahead of the clock, and by over a day
         self.views = self.crowded_views = self.most_items = 0  # Crowded ones have several items.
         self.names: dict[int, str] = {}
+        self._newest_sound = MIN_TIME
         self._horizon = wall_clock() + MAX_AHEAD
         self._sessions, self._buys = [_SESSIONS.to_frame()], [_BUYS.to_frame()]
         self._links, self._clicked = [_LINKS.to_frame()], pl.Series(dtype=pl.Int64)
@@ -37,7 +39,13 @@ class Profile:
             return
         kinds, times = rows["kind"].copy(), rows["ts"].copy()
         self.size += len(rows)
-        self.first, self.last = min(self.first, int(times.min())), max(self.last, int(times.max()))
+        self.first, self.newest = (
+            min(self.first, int(times.min())),
+            max(self.newest, int(times.max())),
+        )
+        is_sound = times <= self._horizon + DAY
+        self._newest_sound = int(times.max(where=is_sound, initial=self._newest_sound))
+        self.far_future += len(times) - int(is_sound.sum())
         self.future += int((times > self._horizon).sum())
         for code, count in pl.Series(times // DAY * len(KINDS) + kinds).value_counts().rows():
             self.days[code % len(KINDS), code // len(KINDS)] += count
@@ -72,6 +80,14 @@ class Profile:
             name(field, np.flatnonzero(rows[field] == (keys.mode().min() or 0))[:1])
 
     @property
+    def last(self) -> int:
+        """The newest time but for strays in the far future, which are moved back to it.
+
+        At its own time, one such row would be all that a training window holds.
+        """
+        return self._newest_sound if self.far_future < self.size / 2 else self.newest
+
+    @property
     def sessions(self) -> pl.DataFrame:
         """The first and last click, and the number of clicks, of each session that has any."""
         if len(self._sessions) > 1:
@@ -82,7 +98,7 @@ class Profile:
 
     @property
     def buys(self) -> pl.DataFrame:
-        return pl.concat(self._buys)
+        return pl.concat(self._buys).filter(pl.col("ts") >= self.complete_from)
 
     @property
     def links(self) -> pl.DataFrame:
@@ -101,7 +117,7 @@ class Profile:
 
     def count_sessions(self) -> int:
         """Count the sessions that have a click or a buy."""
-        buyers = self.buys["session"].unique()
+        buyers = pl.concat(self._buys)["session"].unique()
         return len(self.sessions) + int(
             ((buyers != 0) & ~buyers.is_in(self.sessions["session"].implode())).sum()
         )

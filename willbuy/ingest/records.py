@@ -1,8 +1,9 @@
 """JSON records, split into cells: a topic's values or a file's lines."""
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any, TypeVar
 
 import msgspec
@@ -10,8 +11,8 @@ import numpy as np
 
 from willbuy.engine.kernel import Array
 from willbuy.ingest import json_scanner, snowplow
-from willbuy.ingest.cells import RawRows, RowError, empty_cells, spread_items
-from willbuy.ingest.json_scanner import PathTable, ScanOutput
+from willbuy.ingest.cells import FilledCells, RawRows, RowError, empty_cells, spread_items
+from willbuy.ingest.json_scanner import PathTable
 from willbuy.ingest.mapping import Mapping
 from willbuy.schemas.events import MAX_NESTING, MAX_ORDER_ITEMS, MAX_RECORD_BYTES
 
@@ -21,6 +22,8 @@ _LIMITS = {
     json_scanner.TOO_DEEP: ("too_deep", f"The record is nested over {MAX_NESTING} levels deep."),
     json_scanner.TOO_MANY_ITEMS: TOO_MANY_ITEMS,
 }
+_SLICE_BYTES = 2**22  # of the values and their cells: it bounds the memory that they take
+_CELL_BYTES = empty_cells(1).nbytes
 path_table = functools.lru_cache(maxsize=16)(PathTable.of)
 
 
@@ -41,44 +44,54 @@ def parse_each(
             return parsed, failed
 
 
-def split_records(values: Sequence[bytes], records: Array, mapping: Mapping) -> RawRows:
-    """Split values, given with their ascending numbers. None depends on its neighbours."""
+def split_records(values: Sequence[bytes], records: Array, mapping: Mapping) -> Iterator[RawRows]:
+    """Split values, given with their ascending numbers, slice by slice."""
     if mapping.tracker and mapping.tracker.tsv_columns:
         values = [snowplow.as_json(value, mapping.tracker.tsv_columns) for value in values]
-    sizes = np.fromiter(map(len, values), np.int64, len(values))
+    sizes, cuts = np.fromiter(map(len, values), np.int64, len(values)), []
+    if sizes.sum() + _CELL_BYTES * len(values) > _SLICE_BYTES:
+        cuts = (
+            np.flatnonzero(np.diff((sizes + _CELL_BYTES).cumsum() // _SLICE_BYTES)) + 1
+        ).tolist()
+    for start, stop in pairwise([0, *cuts, len(values)]):
+        yield _split_slice(values[start:stop], sizes[start:stop], records[start:stop], mapping)
+
+
+def _split_slice(
+    values: Sequence[bytes], sizes: Array, records: Array, mapping: Mapping
+) -> RawRows:
     scanned = values
-    if len(values) and sizes.max() > MAX_RECORD_BYTES:
+    if sizes.max(initial=0) > MAX_RECORD_BYTES:
         scanned = [value if len(value) <= MAX_RECORD_BYTES else b"" for value in values]
-        sizes[sizes > MAX_RECORD_BYTES] = 0
+        sizes = np.where(sizes > MAX_RECORD_BYTES, 0, sizes)
     joined, stops = b"\0".join(scanned), np.cumsum(sizes + 1) - 1
     text = np.empty(3 * len(joined) + 16, np.uint8)
     text[: len(joined)], text[len(joined)] = np.frombuffer(joined, np.uint8), 0
 
-    room, elements = -1, len(values) // 2 + 16
+    room, elements = (
+        -1,
+        len(joined) // 400 + 16,
+    )  # Few records have more, and those are scanned twice.
     while elements > room:
         room = elements
-        out = ScanOutput(
-            empty_cells(len(values) + room + 1),
-            *np.empty((2, room + 1), np.int64),
-            *np.empty((2, len(values)), np.int64),
+        (owners, ranks), (marks, outcomes) = (
+            np.empty((2, n), np.int64) for n in (room + 1, len(values))
         )
-        paths = path_table(mapping)
-        elements = json_scanner.scan(text, len(joined) + 1, stops - sizes, stops, paths, out)
-
-    places = np.arange(len(values))
-    rows = spread_items(
-        text, out.cells, places, (out.owners[:elements], out.ranks[:elements]), mapping
-    )
-    if out.outcomes.any():
-        errors, tombstones = [], 0
-        for at in np.flatnonzero(out.outcomes).tolist():
-            if values[at].strip() == b"null":
-                tombstones += 1
-            else:
-                why = _LIMITS.get(out.outcomes[at]) or _why_broken(values[at])
-                errors.append(RowError(int(records[at]), *why))
-        rows = replace(rows[out.outcomes[rows.records] == 0], errors=errors, tombstones=tombstones)
-    return replace(rows, records=records[rows.records], marks=out.marks[rows.records])
+        filled = FilledCells(empty_cells(len(values) + room + 1), owners, ranks, marks)
+        elements = json_scanner.scan(
+            text, len(joined) + 1, stops - sizes, stops, path_table(mapping), filled, outcomes
+        )
+    filled = FilledCells(filled.cells, owners[:elements], ranks[:elements], marks)
+    rows = spread_items(text, filled, records, mapping)
+    if not outcomes.any():
+        return rows
+    errors, unsound = [], np.flatnonzero(outcomes)
+    for at in unsound.tolist():
+        if values[at].strip() != b"null":
+            why = _LIMITS.get(outcomes[at]) or _why_broken(values[at])
+            errors.append(RowError(int(records[at]), *why))
+    is_sound = outcomes[records.searchsorted(rows.records)] == 0
+    return replace(rows[is_sound], errors=errors, tombstones=len(unsound) - len(errors))
 
 
 def _why_broken(value: bytes) -> tuple[str, str]:

@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import io
+import json
 import lzma
 import zlib
 from collections.abc import Iterator
@@ -17,6 +18,7 @@ import polars as pl
 from polars.exceptions import PanicException, PolarsError
 
 from willbuy.ingest import snowplow
+from willbuy.ingest.advice import SettingsNeeded, needs_tracker, paths_in
 from willbuy.ingest.cells import EMPTY, RawRows, bytes_array
 from willbuy.ingest.files.delimited import Layout, split_rows
 from willbuy.ingest.files.finding import LogFile
@@ -28,7 +30,7 @@ from willbuy.schemas.events import MAX_RECORD_BYTES
 
 BLOCK = 2**22  # characters
 TABLE_ROWS = 100_000
-_JSON_BYTES = 2**20
+_MAX_LINES = 50_000
 _DAMAGE = (OSError, EOFError, UnicodeError, zlib.error, lzma.LZMAError, PolarsError, PanicException)
 _COMPRESSED: dict[bytes, Any] = {b"\x1f\x8b": gzip, b"BZh": bz2, b"\xfd7zX": lzma}
 _FOREIGN = {
@@ -44,7 +46,7 @@ _REPLACEMENT = "\ufffd".encode()
 @dataclass(frozen=True, slots=True)
 class Block:
     rows: RawRows
-    names: list[str]  # the file's columns, or the fields of a record
+    names: list[str]  # the file's columns, or the dotted paths of its first record
     notes: list[str] = field(default_factory=list)
 
 
@@ -66,6 +68,8 @@ def split_file(file: LogFile, mapping: Mapping) -> Iterator[Block]:
             stream = codec.open(raw) if codec else raw
             with io.TextIOWrapper(stream, mapping.settings.encoding, errors="replace") as text:
                 yield from _split_text(_blocks(text), file, mapping)
+    except SettingsNeeded:
+        raise
     except WillbuyError as error:
         raise WillbuyError(f"{file.path}: {error}") from None
     except _DAMAGE as error:
@@ -79,11 +83,12 @@ def split_frame(
     frame: pl.LazyFrame, mapping: Mapping, constants: dict[str, str], first_row: int
 ) -> Iterator[Block]:
     names, size = frame.collect_schema().names(), frame.select(pl.len()).collect().item()
+    paths = paths_in(frame.head(1).collect().row(0, named=True)) if size else names
     frame = frame.select(pl.selectors.by_name([name for name in names if is_wanted(name, mapping)]))
     for start in range(0, size, TABLE_ROWS):
         records = np.arange(start, min(size, start + TABLE_ROWS)) + first_row
         table = _with_constants(frame.slice(start, TABLE_ROWS).collect(), constants, mapping)
-        yield Block(split_table(table, records, mapping), names)
+        yield from (Block(rows, paths) for rows in split_table(table, records, mapping))
 
 
 def _split_text(
@@ -96,22 +101,25 @@ def _split_text(
         raise WillbuyError("this is one JSON document. Write one event a line: jq -c '.[]'")
     is_enriched = snowplow.is_enriched(start.lstrip("\n").partition("\n")[0].encode())
     if is_enriched and not (mapping.tracker and mapping.tracker.tsv_columns):
-        raise WillbuyError("this looks like Snowplow's enriched TSV. Set --tracker snowplow.")
+        raise needs_tracker(str(file.path), "snowplow")
     if is_enriched or any(each.lstrip().startswith("{") for each in head):
         names: list[str] = []
         with suppress(ValueError, RecursionError):
-            names = list(msgspec.json.decode(head[0], type=dict[str, msgspec.Raw]))
+            names = paths_in(json.loads(head[0]))
         for line, text in blocks:
             yield from (Block(rows, names) for rows in _split_lines(text, line, file, mapping))
     elif start:
         layout = Layout.of(start, mapping, file.kind)
         for table, records, errors, notes in split_rows(blocks, layout, mapping):
-            rows = split_table(_with_constants(table, file.columns, mapping), records, mapping)
-            if table.width and not (is_full := rows.cells["form"].max(axis=1) > EMPTY).all():
-                rows = rows[is_full]
-            if _REPLACEMENT[0] in rows.text:
-                rows = replace(rows, text=bytes_array(_garbled(rows.text.tobytes())))
-            yield Block(replace(rows, errors=rows.errors + errors), layout.names, notes)
+            for rows in split_table(
+                _with_constants(table, file.columns, mapping), records, mapping
+            ):
+                if table.width and not (is_full := rows.cells["form"].max(axis=1) > EMPTY).all():
+                    rows = rows[is_full]
+                if _REPLACEMENT[0] in rows.text:
+                    rows = replace(rows, text=bytes_array(_garbled(rows.text.tobytes())))
+                yield Block(replace(rows, errors=rows.errors + errors), layout.names, notes)
+                errors = []
 
 
 def _split_lines(text: str, line: int, file: LogFile, mapping: Mapping) -> Iterator[RawRows]:
@@ -121,7 +129,7 @@ def _split_lines(text: str, line: int, file: LogFile, mapping: Mapping) -> Itera
     sizes = np.diff(stops, prepend=np.int32(-1)) - 1
     places = np.flatnonzero(sizes)
     more = msgspec.json.encode(_wanted_constants(file.columns, mapping))[1:]
-    for part in np.split(places, np.flatnonzero(np.diff(stops[places] // _JSON_BYTES)) + 1):
+    for part in np.split(places, range(_MAX_LINES, len(places), _MAX_LINES)):
         spans = zip(part.tolist(), stops[part].tolist(), sizes[part].tolist(), strict=True)
         lines = {
             at: value for at, stop, size in spans if (value := content[stop - size : stop]).strip()
@@ -129,7 +137,7 @@ def _split_lines(text: str, line: int, file: LogFile, mapping: Mapping) -> Itera
         values = list(lines.values())
         if more != b"}":
             values = [each.rstrip()[:-1] + b"," + more if b":" in each else each for each in values]
-        yield split_records(values, np.array([*lines], np.int64) + line, mapping)
+        yield from split_records(values, np.array([*lines], np.int64) + line, mapping)
 
 
 def _garbled(text: bytes) -> bytes:

@@ -14,6 +14,7 @@ import polars as pl
 
 from willbuy.engine.sessions.events import Events
 from willbuy.ingest import checks
+from willbuy.ingest.advice import needs_fields, needs_tracker
 from willbuy.ingest.cells import ABSENT, NOT_A_NUMBER, TEXT, RawRows
 from willbuy.ingest.files.finding import LogFile, find_files
 from willbuy.ingest.files.formats import Block, split_file, split_frame
@@ -28,7 +29,6 @@ from willbuy.ingest.mapping import (
     TYPE,
     USER,
     Mapping,
-    flag_of,
 )
 from willbuy.ingest.prefetch import prefetch
 from willbuy.ingest.report import Report, some
@@ -37,7 +37,6 @@ from willbuy.ingest.validation import NO_ITEM, Source, Validator
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.events import BUY, CLICK
 from willbuy.schemas.settings import Settings
-from willbuy.schemas.trackers import load_tracker
 
 
 class Log:
@@ -55,20 +54,28 @@ class Log:
 
     def frames(self) -> Iterator[pl.DataFrame]:
         """Give TABLEs of some 250,000 rows."""
+        return (frame.drop("misdated", strict=False) for frame in self._frames())
+
+    def chunks(self, on_progress: Callable[[float], None] = lambda _: None) -> Iterator[Events]:
+        """Give the same as events, and tell the share that has been used."""
+        done = 0
+        for frame in self._frames():
+            yield Events.from_frame(frame)
+            on_progress((done := done + len(frame)) / self.size)
+
+    def _frames(self) -> Iterator[pl.DataFrame]:
+        ts = pl.col("ts")
         for frame in prefetch(self._events):
             if not self._links_users and (is_alone := frame["session"] == "").any():
                 # No event ties a user to a session, so a buy's user can only be its session id.
                 frame = frame.with_columns(
                     session=frame["user"].zip_with(is_alone, frame["session"])
                 )
+            if frame["ts"][-1] > self.last:  # See Profile.last.
+                frame = frame.with_columns(
+                    misdated=ts * (ts > self.last), ts=ts.clip(None, self.last)
+                )
             yield frame if self.labelled else frame.with_columns(labelled=False)
-
-    def chunks(self, on_progress: Callable[[float], None] = lambda _: None) -> Iterator[Events]:
-        """Give the same as events, and tell the share that has been used."""
-        done = 0
-        for frame in self.frames():
-            yield Events.from_frame(frame)
-            on_progress((done := done + len(frame)) / self.size)
 
     def report(self) -> str:
         """Say which columns were taken, what was found or left out, and what looks wrong."""
@@ -94,7 +101,7 @@ def read_log(paths: Sequence[Path], settings: Settings) -> Log:
 
 
 def read_unchecked(paths: Sequence[Path], settings: Settings) -> Log:
-    reading = _Reading(settings)
+    reading = Reading(settings)
     files, doubtful, passed_over = find_files(
         paths, reading.mapping, Path(settings.home).expanduser().resolve()
     )
@@ -114,7 +121,7 @@ def read_unchecked(paths: Sequence[Path], settings: Settings) -> Log:
 def read_frame(frame: Any, settings: Settings) -> Log:
     """Read a polars or pandas data frame. Its rows are clicks unless a column tells their type."""
     table = frame.lazy().collect() if hasattr(type(frame), "lazy") else from_pandas(frame)
-    reading = _Reading(settings)
+    reading = Reading(settings)
     try:
         reading.add(
             "the data frame", "row", split_frame(table.lazy(), reading.mapping, {}, 0), CLICK
@@ -126,7 +133,9 @@ def read_frame(frame: Any, settings: Settings) -> Log:
     return log
 
 
-class _Reading:
+class Reading:
+    """Gathers the events of several inputs, and the report on them."""
+
     def __init__(self, settings: Settings) -> None:
         self.mapping = Mapping(settings)
         self.report, self._events = Report(self.mapping), TimeSort()
@@ -147,7 +156,7 @@ class _Reading:
             if len(rows.cells) and not mapping.tracker:
                 missing = [SESSION] * (not (present[SESSION] or present[USER]))
                 if missing := missing + [TIME] * (not present[TIME]):
-                    raise _no_column(name, missing + [ITEM] * (not present[ITEM]), block.names)
+                    raise needs_fields(name, missing + [ITEM] * (not present[ITEM]), block.names)
             if kind is None and len(rows.cells):
                 kind = BUY if present[COLUMN_OF["quantity"]] and not has_types else CLICK
             if not has_types:  # A column with no values is as good as none.
@@ -156,16 +165,23 @@ class _Reading:
             source = Source(kind or CLICK, has_types, bool(present[SESSION]) or named)
             if date_order == "auto":
                 date_order = _date_order_of(rows)
-            valid = self._validator.validate(rows, source, date_order)
-            if valid.ignored[NO_ITEM] and not (present[ITEM] or mapping.tracker):
-                raise _no_column(name, [ITEM], block.names)
-            report.add(name, unit, source, rows, valid)
+            itemless = report.ignored[NO_ITEM]
+            self.add_rows(name, unit, source, rows, date_order)
+            if report.ignored[NO_ITEM] > itemless and not (present[ITEM] or mapping.tracker):
+                raise needs_fields(name, [ITEM], block.names)
             for note in block.notes:
                 report.note(note)
-            checks.refuse_hopeless(report)
-            self._events.add(valid.events.to_frame())
         if not present.any():
             report.note(f"Mind: {name} has no rows.")
+
+    def add_rows(
+        self, name: str, unit: str, source: Source, rows: RawRows, date_order: str
+    ) -> Events:
+        valid = self._validator.validate(rows, source, date_order)
+        self.report.add(name, unit, source, rows, valid)
+        checks.refuse_hopeless(self.report)
+        self._events.add(valid.events.to_frame())
+        return valid.events
 
     def finish(self) -> Log:
         if self.report.profile.size and not self.report.profile.kinds[BUY]:
@@ -186,23 +202,9 @@ def _date_order_of(rows: RawRows) -> str:
 
 def _refuse_other_tracker(name: str, block: Block, mapping: Mapping) -> None:
     """The usual names would read a tracker's export in part, and not always rightly."""
-    if not mapping.signatures:
-        return
-    marks = [sum({mapping.node(each).marks for each in block.names})]
-    if block.rows.marks is not None:
-        marks += np.unique(block.rows.marks).tolist()
-    if tracker := next(filter(None, map(mapping.tracker_of, marks)), None):
-        title = load_tracker(tracker).title
-        raise WillbuyError(f"{name} looks like events of {title}. Set --tracker {tracker}.")
-
-
-def _no_column(name: str, missing: list[int], names: list[str]) -> WillbuyError:
-    seen = some([repr(each[:40]) for each in names], 30) or "its fields"
-    return WillbuyError(
-        f"{name}: found no column for the {' or the '.join(LABELS[each] for each in missing)} "
-        f"among {seen}. Set {', '.join(map(flag_of, missing))}; a field inside another is written "
-        "like properties.product_id."
-    )
+    of_columns = sum({mapping.node(path.partition(".")[0]).marks for path in block.names})
+    if tracker := mapping.tracker_of(np.append(block.rows.marks, of_columns)):
+        raise needs_tracker(name, tracker)
 
 
 def _may_hold_events(file: LogFile, mapping: Mapping) -> bool:

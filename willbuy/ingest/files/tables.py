@@ -13,6 +13,7 @@ from willbuy.ingest.cells import (
     NESTED,
     NUMBER,
     TEXT,
+    FilledCells,
     RawRows,
     RowError,
     bytes_array,
@@ -45,7 +46,7 @@ def is_wanted(name: str, mapping: Mapping) -> bool:
     return bool(node.ranks) or node.has_children or plain(name) == "date"
 
 
-def split_table(table: pl.DataFrame, records: Array, mapping: Mapping) -> RawRows:
+def split_table(table: pl.DataFrame, records: Array, mapping: Mapping) -> Iterator[RawRows]:
     """Split a table, given with the ascending numbers of its rows."""
     table = _with_whole_times(table)
     walk = _Walk(mapping, len(records))
@@ -53,10 +54,14 @@ def split_table(table: pl.DataFrame, records: Array, mapping: Mapping) -> RawRow
     if any(each.node.holds_json and _is_json(each.values) for each in found):
         # Some of it is JSON already, and only the scanner looks into that.
         flat = [_as_text(each, False)[0] if not each.dtype.is_nested() else each for each in table]
-        return split_records(
+        yield from split_records(
             pl.DataFrame(flat).write_ndjson().encode().splitlines(), records, mapping
         )
+    else:
+        yield _split_values(found, walk, records, mapping)
 
+
+def _split_values(found: list[_Values], walk: "_Walk", records: Array, mapping: Mapping) -> RawRows:
     texts, offers, size = [], [], 0
     for node, rows, values in found:
         for column, rank in node.ranks.items():
@@ -66,8 +71,8 @@ def split_table(table: pl.DataFrame, records: Array, mapping: Mapping) -> RawRow
             offers.append((bounds + size, form, rows, column, rank))
             size += len(text)
     whole, cells = bytes_array(b"".join(texts)), empty_cells(walk.size)
+    placeholders = path_table(mapping).placeholders
     for bounds, form, rows, column, rank in offers:
-        placeholders = path_table(mapping).placeholders
         offer_column(whole, bounds, form, cells, rows, column, rank, placeholders)
 
     owners, ranks = np.concatenate(walk.owners), np.concatenate(walk.ranks)
@@ -78,7 +83,8 @@ def split_table(table: pl.DataFrame, records: Array, mapping: Mapping) -> RawRow
             ranks[order],
             cells[len(records) :][order],
         )
-    split = spread_items(whole, cells, records, (owners, ranks), mapping)
+    marks = np.zeros(len(records), np.int64)  # A table's columns are matched by the reader.
+    split = spread_items(whole, FilledCells(cells, owners, ranks, marks), records, mapping)
     if walk.too_long:
         errors = [RowError(int(records[row]), *TOO_MANY_ITEMS) for row in sorted(walk.too_long)]
         split = replace(split[~np.isin(split.records, records[[*walk.too_long]])], errors=errors)
@@ -174,7 +180,7 @@ def _as_text(values: pl.Series, is_id: bool) -> tuple[pl.Series, int]:
         values = values.dt.epoch("ms")
         values = values.set(values < EARLIEST, 0)
     elif dtype == pl.Decimal:
-        return values.cast(pl.String).str.replace(r"\.0+$", ""), NUMBER
+        return values.cast(pl.String), NUMBER
     elif dtype == pl.Binary:
         if not (values.bin.size() == 16).all():
             return values.cast(pl.String), TEXT
@@ -185,7 +191,7 @@ def _as_text(values: pl.Series, is_id: bool) -> tuple[pl.Series, int]:
     elif dtype == pl.Float32 and is_id:  # One gap makes pandas turn whole ids into floats.
         has_lost_digits = values.abs() >= 2**24
         texts = values.cast(pl.String)
-        return (texts + "0").zip_with(has_lost_digits.fill_null(False), texts), NUMBER
+        return (texts + "e0").zip_with(has_lost_digits.fill_null(False), texts), NUMBER
     return values.cast(pl.String), NUMBER if dtype.is_float() else TEXT
 
 

@@ -12,7 +12,6 @@ from willbuy.engine.sessions.visits import Visits, cut
 from willbuy.ingest.cells import ABSENT
 from willbuy.ingest.decoding import Decoder
 from willbuy.ingest.mapping import SESSION, TIME
-from willbuy.ingest.records import split_records
 from willbuy.schemas.events import MAX_ID_BYTES
 from willbuy.schemas.messages import Explained
 from willbuy.schemas.settings import Settings
@@ -82,7 +81,8 @@ class PostedClicks:
     def _completed(self, clicks: list[dict[str, msgspec.Raw]]) -> list[bytes | None]:
         """Add a session and times, if no click has them: a usual pace, that ends now."""
         values = list(map(msgspec.json.encode, clicks))
-        cells = split_records(values, np.arange(len(values)), self._decoder.mapping).cells
+        slices = self._decoder.split(values, np.arange(len(values)))
+        cells = np.concatenate([rows.cells for rows in slices])
         given = (cells["form"] != ABSENT).any(axis=0)
         gap, now = min(MINUTE, self._timeout // 2), wall_clock()
         session = {} if given[SESSION] else {"session": ANONYMOUS}
