@@ -35,6 +35,8 @@ def test_a_version_s_report_holds_its_figures_and_needs_nothing_else(served, sho
         wanted.append(f"{quality.score:,.1f}")
         wanted += [f"{quality.precision_at[top]:.1%}" for top in ("1%", "5%", "10%")]
     wanted += [f"{notes.rule.threshold(1.0):.1%}", notes.importances[0][0][1:]]
+    for live in (held.live["3"], held.live_simple_rule["3"]):
+        wanted += [f"{live.buyers_in_top_tenth:.0%}", f"{live.auc:.3f}"]
     assert [each for each in wanted if each not in page.text] == []
     assert (page.tags.count("svg"), page.tags.count("polyline")) == (2, 5)
     assert {"img", "script", "link"}.isdisjoint(page.tags)
