@@ -1,76 +1,112 @@
 import csv
-import json
 
-import polars as pl
 import pytest
 
-from willbuy.actions.audience import as_text, choose, write_audience
-from willbuy.schemas.times import HOUR, format_instant
-from willbuy.storage.predictions import parse_verdict, verdict_table
-
-T = 1_600_000_000_000
-SEEN = {"session": pl.String, "user": pl.String, "bought_at": pl.Int64}
+from tests.actions.recent import T, audience, event, visit
+from willbuy.actions.audience import COLUMNS, to_csv
+from willbuy.schemas.events import CART, CLICK, IDENTIFY, PAGE, UNCART
+from willbuy.schemas.times import HOUR, MINUTE, format_instant
 
 
-def visit(session, user=None, probability=0.5, at=0, **more):
-    message = {"id": f"{session}@{T + at}", "session": session, "probability": probability}
-    message |= {"ended_at": format_instant(T + at + HOUR), "will_buy": probability > 0.05}
-    message |= {"items": [{"item": item, "probability": 1} for item in ("=x", "y")], "user": user}
-    return parse_verdict(json.dumps(message | more))
+def listed(*arguments, **options):
+    return audience(*arguments, **options).rows["session"].to_list()
 
 
-def audience(visits, seen=(), **options):
-    return choose(verdict_table(visits), pl.DataFrame(seen, SEEN, orient="row"), HOUR, **options)
-
-
-def test_each_person_is_listed_once_by_their_likeliest_visit():
+def test_each_visitor_is_listed_once_by_their_likeliest_visit():
     visits = [visit("a", "ann", 0.3), visit("b", "ann", 0.6), visit("ann", None, 0.7)]
     visits += [visit("c", None, 0.2), visit("c", None, 0.1, 2 * HOUR), visit("d", None, 0.01)]
     expected = [(None, "ann", 0.7), ("ann", "b", 0.6), (None, "c", 0.2)]
-    assert audience(visits)["user", "session", "probability"].rows() == expected
-    assert audience(visits, top=2)["session"].to_list() == ["ann", "b"]
-    assert len(audience(visits, min_probability=0)) == 4
+    assert audience(visits).rows["user", "session", "probability"].rows() == expected
+    assert listed(visits, top=2) == ["ann", "b"]
+    assert len(listed(visits, min_probability=0)) == 4
+
+
+def test_no_visits_give_an_empty_list_with_its_columns():
+    assert to_csv(audience([]).rows).decode().strip() == ",".join(COLUMNS)
+
+
+def test_the_return_probability_ranks_and_an_older_versions_visits_keep_their_places():
+    newer = [
+        visit(name, None, 0.9 - p, return_probability=p) for name, p in [("a", 0.01), ("b", 0.04)]
+    ]
+    assert listed(newer) == ["b", "a"]
+    assert listed([*newer, visit("c", None, 0.3), visit("d", None, 0.2)]) == ["b", "c", "a", "d"]
 
 
 @pytest.mark.parametrize(
-    ("others", "seen", "listed"),
+    ("others", "events", "is_listed"),
     [
-        ([], [("a", None, T + 5 * HOUR)], False),
-        ([], [("b", "ann", T + 1)], False),
-        ([], [("b", "ann", None), ("b", None, T + 1)], False),
+        ([], [event("a", None, 5 * HOUR)], False),
+        ([], [event("b", "ann", 1)], False),
+        ([], [event(None, "ann", 2 * HOUR)], False),
+        ([], [event("b", "ann", kind=IDENTIFY), event("b", None, 1)], False),
         ([visit("b", "ann", at=2 * HOUR, bought=["y"])], [], False),
-        ([visit("b", "ann", 0.01, 2 * HOUR)], [("b", None, T + 9 * HOUR)], False),
-        ([visit("b", "ann", at=-2 * HOUR, bought=["y"])], [("b", "ann", T - 1)], True),
-        ([], [("b", "bob", T + 1), ("ann", None, T + 1)], True),
+        ([visit("b", "ann", 0.01, 2 * HOUR)], [event("b", None, 9 * HOUR)], False),
+        ([visit("b", "ann", at=-2 * HOUR, bought=["y"])], [event("b", "ann", -1)], True),
+        ([], [event("b", "bob", 1), event("ann", None, 1)], True),
     ],
 )
-def test_a_buy_since_under_any_session_takes_its_user_off_the_list(others, seen, listed):
-    assert audience([visit("a", "ann"), *others], seen)["session"].to_list() == ["a"] * listed
+def test_a_buy_since_under_any_id_takes_its_user_off_the_list(others, events, is_listed):
+    chosen = audience([visit("a", "ann"), *others], events)
+    assert (len(chosen.rows), chosen.bought) == (is_listed, not is_listed)
 
 
 def test_a_visitor_who_logs_in_later_is_that_user():
-    assert audience([visit("a")], [("a", "ann", None)])["user"].to_list() == ["ann"]
-    assert not len(audience([visit("a")], [("a", "ann", None), ("b", "ann", T + 1)]))
+    login = event("a", "ann", kind=IDENTIFY)
+    assert audience([visit("a")], [login]).rows["user"].to_list() == ["ann"]
+    assert not listed([visit("a")], [login, event("b", "ann", 1)])
 
 
 @pytest.mark.parametrize(
-    "cell", ["=1+1", "+1", "-x", "@SUM(1)", "\t1", "007", "1" * 19, "1E5", "1-2", "MAR1", "TRUE"]
+    ("kind", "at", "is_listed"),
+    [
+        (CLICK, 99.5, False),
+        (PAGE, 99.5, False),
+        (IDENTIFY, 99.5, True),
+        (PAGE, 90, True),
+        (CLICK, 90, False),  # The stream lags, and this visit is still open.
+        (CLICK, 40, True),
+    ],
 )
-def test_a_cell_that_a_spreadsheet_would_run_or_rewrite_is_marked_as_text(cell):
-    assert as_text(cell) == "'" + cell
+def test_whoever_is_back_on_the_site_on_any_device_is_left_out(kind, at, is_listed):
+    visits = [visit("a", "ann"), visit("z", None, 0.01, 50 * HOUR)]
+    chosen = audience(visits, [event("phone", "ann", int(at * HOUR), kind)])
+    assert (len(chosen.rows), chosen.on_site) == (is_listed, not is_listed)
 
 
-@pytest.mark.parametrize("cell", ["", "42", "ann@shop.example", "550e8400-e29b", "mark", "1|2"])
-def test_other_cells_are_left_as_they_are(cell):
-    assert as_text(cell) == cell
+def test_the_top_is_taken_before_the_holdout_is_removed():
+    visits = [visit(str(n), None, 0.9 - n / 10, holdout=n in (1, 3)) for n in range(5)]
+    chosen = audience(visits, top=3)
+    assert chosen.rows["session"].to_list() == ["0", "2"]
+    assert chosen.holdout["session"].to_list() == ["1"]
+    assert chosen.left_out() == ["Left out, as they are in the holdout: 1."]
 
 
-def test_a_csv_is_guarded_and_json_lines_are_exact(tmp_path):
-    chosen = audience([visit("007", 'é;=2,"', carted=["1"])])
-    for name in ("out.csv", "out.jsonl"):
-        write_audience(tmp_path / name, chosen)
-    assert list(csv.reader((tmp_path / "out.csv").read_text("utf-8-sig").splitlines())) == [
-        ["user", "session", "probability", "ended_at", "items", "carted"],
-        ["é;'=2,\"", "'007", "0.5", format_instant(T + HOUR), "'=x|y", "1"],
+def test_a_visitors_latest_mark_counts():
+    assert not listed([visit("a", holdout=False), visit("a", "ann", 0.01, 2 * HOUR, holdout=True)])
+
+
+@pytest.mark.parametrize(
+    ("later", "items", "carted", "value"),
+    [
+        ([], ["=x", "y"], ["z", "y", "w"], 99),
+        ([(UNCART, "y")], ["=x"], ["z", "w"], 2 * 10 + 0.5),
+        ([(UNCART, "y"), (CART, "y")], ["=x", "y"], ["z", "y", "w"], 99),
+        ([(UNCART, "=x")], ["y"], ["z", "y", "w"], 99),
+        ([(UNCART, item) for item in "zyw"], ["=x"], [], None),
+    ],
+)
+def test_removed_items_leave_the_row_and_its_value(later, items, carted, value):
+    lines = [("z", 10, 2), ("y", 78.5, 1), ("w", 0.5, None)]
+    events = [event("a", None, 0, CART, *line) for line in lines]
+    events += [event("b", "ann", (n + 1) * MINUTE, *each) for n, each in enumerate(later)]
+    visits = [visit("a", "ann", carted=["z", "y", "w"], value=99), visit("c", None, 0.1, HOUR)]
+    rows = audience(visits, events).rows["items", "carted", "value"].rows()
+    assert rows == [(items, carted, value), (["=x", "y"], [], None)]
+
+
+def test_a_csv_keeps_ids_as_text():
+    data = to_csv(audience([visit("007", 'é;=2,"', carted=["1"], value=9.5)]).rows)
+    assert list(csv.reader(data.decode("utf-8-sig").splitlines()))[1:] == [
+        ["é;'=2,\"", "'007", "0.5", format_instant(T + HOUR), "'=x|y", "1", "9.5", ""]
     ]
-    assert json.loads((tmp_path / "out.jsonl").read_bytes())["session"] == "007"

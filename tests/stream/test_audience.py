@@ -8,7 +8,7 @@ import pytest
 
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.times import DAY, HOUR, format_instant
-from willbuy.stream.audience import read_recent
+from willbuy.stream.audience import read_audience
 from willbuy.stream.kafka.topics import Topic, ensure_topics
 
 NOW = int(time.time() * 1000)
@@ -33,22 +33,28 @@ def feed(settings, sent=NOW, **topics):
 
 
 def sessions(settings, since):
-    return sorted(asyncio.run(read_recent(settings, since, NOW)).visits["session"])
+    return sorted(asyncio.run(read_audience(settings, since)).rows["session"])
 
 
 def test_the_command_lists_who_left_and_has_not_bought_since(settings, willbuy, tmp_path):
     left = [prediction(name, NOW - 2 * HOUR, user=name.upper()) for name in "abc"]
     others = [prediction("d", NOW - HOUR, 0.9), prediction("old", NOW - 2 * DAY), {"no": "id"}]
+    others += [prediction("back", NOW - HOUR), prediction("held", NOW - HOUR, holdout=True)]
     event = {"ts": NOW - HOUR, "item": "y"}
+    fast_clock = {"session": "back", "ts": NOW + DAY, "item": "y"}
     feed(
         settings,
         predictions=[*left, *others, left[0] | {"probability": 0.99}],
-        clicks=[event | {"session": "open", "user": "B"}],
+        clicks=[event | {"session": "open", "user": "B"}, fast_clock],
         buys=[event | {"session": "open"}, event | {"session": "till", "user": "C"}],
     )
-    willbuy("audience", "--since", "24h", "--top", 5, "--out", "out.csv")
+    done = willbuy("audience", "--since", "24h", "--top", 5, "--out", "out.csv")
     rows = list(csv.reader((tmp_path / "out.csv").read_text().splitlines()))
     assert [row[:3] for row in rows[1:]] == [["", "d", "0.9"], ["A", "a", "0.5"]]
+    for reason in ("have bought: 2", "back on the site: 1", "holdout: 1"):
+        assert reason in done.stderr
+    willbuy("audience", "--out", "out.jsonl")
+    assert json.loads((tmp_path / "out.jsonl").read_text().splitlines()[1])["items"] == ["x"]
 
 
 def test_in_a_replay_a_duration_counts_back_from_its_newest_visit(settings):

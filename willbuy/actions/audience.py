@@ -2,86 +2,189 @@
 
 import csv
 import io
-import re
-from pathlib import Path
+from dataclasses import dataclass
 
 import polars as pl
 
-from willbuy.storage.home import write_bytes
+from willbuy.actions.late_orders import orders_known_until
+from willbuy.actions.spreadsheet import as_text
+from willbuy.actions.visitors import VISITOR, links_in, under_each_id, with_users
+from willbuy.schemas.events import BUY, CART, CLICK, IDENTIFY, UNCART
+from willbuy.schemas.times import MAX_TIME, MIN_TIME, format_minute
 
-# A spreadsheet runs the first kind of cell. It rewrites the others, except a short whole number.
-_FORMULA = re.compile(r"[\s=+\-@'＝＋－＠]")
-_VALUE = re.compile(
-    r"(?![1-9][0-9]{0,10}$|0$)"
-    r"([\d\s.,:/%$€£()+-]+(e[+-]?\d+|[ap]m)?|true|false|#.*"
-    r"|[\d\s./-]*(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}[\d\s.,/-]*\d"
-    r"|\d+[\s./-]*(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6})",
-    re.IGNORECASE,
+COLUMNS = (
+    "user",
+    "session",
+    "probability",
+    "ended_at",
+    "items",
+    "carted",
+    "value",
+    "return_probability",
 )
-_INNER_FORMULA = re.compile(r"([;\t\r\n][\s\"]*)(?=[=+\-@])")  # where semicolons divide cells
+
+
+@dataclass(frozen=True, slots=True)
+class Recent:
+    """What an audience is chosen from."""
+
+    start: int  # Only visits that ended since then are listed.
+    now: int  # the wall clock's time or, in a replay, the stream's
+    visits: pl.DataFrame  # a `verdict_table`; those before `start` show whether orders come late
+    activity: pl.DataFrame  # ACTIVITY: every buy, and a session's latest event of a kind and item
+
+
+@dataclass(frozen=True, slots=True)
+class Audience:
+    rows: pl.DataFrame  # COLUMNS, one row a visitor, best first
+    holdout: pl.DataFrame  # the same, of those whom only their holdout mark keeps off the list
+    start: int
+    now: int
+    visits: int  # how many ended since `start`
+    # The likely visitors who are left out, each under the first reason that applies:
+    bought: int
+    on_site: int
+    waiting: int  # An order of theirs could not have arrived yet.
+    orders_until: int | None  # Later orders may be missing. None where orders come on time.
+
+    def left_out(self) -> list[str]:
+        """Say who is not listed and why, in a sentence for each reason that applies."""
+        late = "No order has arrived yet"
+        if self.orders_until not in (None, MIN_TIME):
+            late = (
+                f"Orders arrive late, the newest from {format_minute(self.orders_until or 0)} UTC"
+            )
+        sentences = [
+            (self.bought, "Left out, as they have bought"),
+            (self.on_site, "Left out, as they are back on the site"),
+            (self.waiting, f"{late}. Waiting, as they may have bought"),
+            (len(self.holdout), "Left out, as they are in the holdout"),
+        ]
+        return [f"{reason}: {count:,}." for count, reason in sentences if count]
 
 
 def choose(
-    visits: pl.DataFrame,
-    seen: pl.DataFrame,
-    timeout: int,
-    top: int | None = None,
-    min_probability: float | None = None,
-) -> pl.DataFrame:
-    """Give each person's likeliest visit that no buy of theirs has followed, likeliest first.
+    recent: Recent, timeout: int, top: int | None = None, min_probability: float | None = None
+) -> Audience:
+    """List each likely visitor once, by their best visit that no buy of theirs has followed."""
+    links = links_in(recent.activity, recent.visits)
+    visits = with_users(recent.visits, links).with_columns(visitor=VISITOR)
+    events = under_each_id(recent.activity, links)
+    orders_until = orders_known_until(visits, recent.activity.filter(kind=BUY))
 
-    `visits` is a `verdict_table`. `seen` has `session`, and its `user` or the time it `bought_at`.
-    A person is a user, or a session that has none.
-    """
-    has_bought = pl.col("bought").list.len() > 0
-    bought_at = pl.when(has_bought).then(pl.max_horizontal("first", pl.col("end") - timeout))
-    seen = pl.concat([seen, visits.select("session", "user", bought_at=bought_at)])
-    users = seen.select("session", "user").drop_nulls().unique()
-    # A buy counts for its own user, and failing that for everyone who has used its session.
-    buys = seen.drop_nulls("bought_at").join(users, "session", "left")
-    buys = buys.with_columns(pl.coalesce("user", "user_right"))
-    by_user = buys.group_by("user").agg(user_bought=pl.col("bought_at").max())
-    by_session = buys.group_by("session").agg(session_bought=pl.col("bought_at").max())
-    only_user = users.filter(pl.col("session").is_unique())
-
-    likely = "will_buy" if min_probability is None else pl.col("probability") >= min_probability
-    last_buy = pl.max_horizontal("user_bought", "session_bought")
-    person = pl.struct("user", anonymous=pl.when(pl.col("user").is_null()).then("session"))
-    left = (
-        visits.filter(likely)
-        .join(only_user, "session", "left")
-        .with_columns(pl.coalesce("user", "user_right"))
-        .join(by_user, "user", "left")
-        .join(by_session, "session", "left")
-        .filter(last_buy.is_null() | (last_buy < pl.col("first")))
-        .sort("probability", "end", "id", descending=[True, True, False])
-        .filter(person.is_first_distinct())
+    ended = visits.filter(pl.col("end") >= recent.start)
+    is_likely = "will_buy" if min_probability is None else pl.col("probability") >= min_probability
+    likely = _with_latest(ended.filter(is_likely), events, visits, timeout)
+    has_bought = (pl.col("last_buy") >= pl.col("first")).fill_null(False)
+    unsold = _best_first(likely.filter(~has_bought)).unique(
+        "visitor", keep="first", maintain_order=True
     )
-    return left[:top].select("user", "session", "probability", "ended_at", "items", "carted")
+
+    # A visit that has no prediction yet is open, also in a replay or in a feed that lags.
+    newest_end = visits.select(pl.col("end").max().fill_null(MIN_TIME)).item()
+    is_open = pl.col("last_click") + timeout > newest_end
+    is_on_site = (is_open | (pl.col("last_seen") + timeout > recent.now)).fill_null(False)
+    away = unsold.filter(~is_on_site)
+    ready = away.filter(pl.col("last_end") <= (MAX_TIME if orders_until is None else orders_until))
+    chosen = _without_removed(ready[:top], events)
+    return Audience(
+        rows=chosen.filter(~pl.col("is_held_out")).select(COLUMNS),
+        holdout=chosen.filter("is_held_out").select(COLUMNS),
+        start=recent.start,
+        now=recent.now,
+        visits=len(ended),
+        bought=likely["visitor"].n_unique() - len(unsold),
+        on_site=len(unsold) - len(away),
+        waiting=len(away) - len(ready),
+        orders_until=orders_until,
+    )
 
 
-def write_audience(path: Path, audience: pl.DataFrame) -> None:
-    """Write CSV for a spreadsheet, or to a .jsonl file the ids exactly as they are."""
-    if path.suffix.lower() == ".jsonl":
-        write_bytes(path, [audience.write_ndjson().encode()])
-        return
+def _with_latest(
+    likely: pl.DataFrame, events: pl.DataFrame, visits: pl.DataFrame, timeout: int
+) -> pl.DataFrame:
+    """Add when each visit's visitor last did what, under any id, and their latest holdout mark."""
+    ts, kind = pl.col("ts"), pl.col("kind")
+    from_events = events.group_by("visitor_id").agg(
+        last_buy=ts.filter(kind == BUY).max(),
+        last_click=ts.filter(kind.is_in([CLICK, CART])).max(),
+        last_seen=ts.filter(~kind.is_in([BUY, IDENTIFY])).max(),  # A server may send these two.
+    )
+    last_click = pl.max_horizontal("first", pl.col("end") - timeout)
+    from_visits = (
+        under_each_id(visits)
+        .group_by("visitor_id")
+        .agg(
+            last_buy=last_click.filter(pl.col("bought").list.len() > 0).max(),
+            last_end=pl.col("end").max(),
+        )
+    )
+    latest = (
+        under_each_id(likely.select("id", "session", "user"))
+        .join(pl.concat([from_events, from_visits], how="diagonal"), "visitor_id")
+        .group_by("id")
+        .agg(pl.col("^last_.*$").max())
+    )
+    marks = visits.group_by("visitor").agg(
+        is_held_out=pl.col("holdout").sort_by("end", "id").last().fill_null(False)
+    )
+    return likely.join(latest, "id").join(marks, "visitor")
+
+
+def _best_first(visits: pl.DataFrame) -> pl.DataFrame:
+    """Sort by `return_probability`, or by `probability` where a version gave none.
+
+    The two have different scales, so after a swap each visit is placed by its rank among its like.
+    """
+    score = pl.coalesce("return_probability", "probability")
+    place = (score.rank() / pl.len()).over(pl.col("return_probability").is_null())
+    return visits.sort(place, "probability", "end", "id", descending=[True, True, True, False])
+
+
+def _without_removed(visits: pl.DataFrame, events: pl.DataFrame) -> pl.DataFrame:
+    """Take out the items that a visitor has removed from the cart and not put back."""
+    ts, kind = pl.col("ts"), pl.col("kind")
+    theirs = (
+        under_each_id(visits.select("id", "session", "user"))
+        .join(events.filter(kind != BUY), "visitor_id")
+        .sort(ts, kind)
+        .group_by("id", "item")
+        .agg(
+            is_removed=kind.filter(kind.is_in([CART, UNCART])).last() == UNCART,
+            worth=pl.col("price").drop_nulls().last()
+            * pl.col("quantity").filter(kind == CART).last().fill_null(1),
+        )
+    )
+    removed = theirs.filter("is_removed").group_by("id").agg(removed="item")
+    changed = visits.join(removed, "id").with_columns(before=_valued_items())
+    for name in ("items", "carted"):  # Set operations on lists would lose their order.
+        pairs = changed.select(name, "removed").iter_rows()
+        kept = [[item for item in items if item not in gone] for items, gone in pairs]
+        changed = changed.with_columns(pl.Series(name, kept, pl.List(pl.String)))
+    values = (
+        changed.filter(_valued_items() != pl.col("before"))
+        .select("id", item=_valued_items())
+        .explode("item", empty_as_null=True)
+        .join(theirs, ["id", "item"], "left")
+        .group_by("id")
+        .agg(value=pl.when(pl.col("worth").count() > 0).then(pl.col("worth").sum().round(2)))
+    )
+    updated = visits.update(changed.select("id", "items", "carted"), "id")
+    return updated.update(values, "id", include_nulls=True)
+
+
+def _valued_items() -> pl.Expr:
+    """The items whose prices make up a visit's `value`."""
+    return pl.when(pl.col("carted").list.len() > 0).then("carted").otherwise("items")
+
+
+def to_csv(rows: pl.DataFrame) -> bytes:
+    """Give an audience's rows for a spreadsheet."""
     table = io.StringIO()
     writer = csv.writer(table)
-    writer.writerow(audience.columns)
-    for user, session, probability, ended_at, items, carted in audience.iter_rows():
-        texts = [user or "", session, ended_at, "|".join(items), "|".join(carted)]
-        user, session, *rest = map(as_text, texts)
-        writer.writerow([user, session, probability, *rest])
+    writer.writerow(rows.columns)
+    for row in rows.with_columns(pl.col("items", "carted").list.join("|")).iter_rows():
+        writer.writerow(as_text(cell) if isinstance(cell, str) else cell for cell in row)
     text = table.getvalue()
     # Excel needs the byte-order mark for accents, and some other programs stumble over it.
-    write_bytes(path, [text.encode("ascii" if text.isascii() else "utf-8-sig")])
-
-
-def as_text(cell: str) -> str:
-    """Put an apostrophe before a cell that a spreadsheet would run or rewrite.
-
-    >>> [as_text(cell) for cell in ("42", "007", "=1+1", "sku-1")]
-    ['42', "'007", "'=1+1", 'sku-1']
-    """
-    guard = "'" if _FORMULA.match(cell) or _VALUE.fullmatch(cell) else ""
-    return guard + _INNER_FORMULA.sub(r"\1'", cell)
+    return text.encode("ascii" if text.isascii() else "utf-8-sig")

@@ -8,15 +8,17 @@ import typer
 from willbuy.cli.command import check_out, with_settings
 from willbuy.cli.setting_groups import CONNECTION, INPUT, TOPICS
 from willbuy.schemas.settings import Settings
-from willbuy.schemas.times import format_instant, wall_clock
+from willbuy.schemas.times import format_instant
 
 
-@with_settings(INPUT, "timeout", CONNECTION, TOPICS)
+@with_settings(INPUT, "home", "timeout", CONNECTION, TOPICS)
 def audience(
     settings: Settings,
     out: Annotated[Path, typer.Option(help="A .csv for spreadsheets, or .jsonl for programs.")],
     since: Annotated[str, typer.Option(help="A duration or an ISO time.")] = "24h",
-    top: Annotated[int | None, typer.Option(min=1, help="At most this many rows.")] = None,
+    top: Annotated[
+        int | None, typer.Option(min=1, help="At most this many visitors, with the holdout.")
+    ] = None,
     min_probability: Annotated[
         float | None, typer.Option(min=0, max=1, help="What counts as likely; else will_buy.")
     ] = None,
@@ -29,14 +31,17 @@ def audience(
 
     import asyncio
 
-    from willbuy.actions.audience import choose, write_audience
-    from willbuy.stream.audience import read_recent
+    from willbuy.actions.audience import to_csv
+    from willbuy.actions.audience_records import record_holdout
+    from willbuy.storage.home import write_bytes
+    from willbuy.stream.audience import read_audience
 
-    recent = asyncio.run(read_recent(settings, since, wall_clock()))
-    chosen = choose(recent.visits, recent.seen, settings.timeout_ms, top, min_probability)
-    write_audience(out, chosen)
-    typer.echo(
-        f"Wrote {len(chosen):,} rows to {out}, from the {len(recent.visits):,} visits "
-        f"that ended since {format_instant(max(recent.start, 0))}.",
-        err=True,
+    chosen = asyncio.run(read_audience(settings, since, top, min_probability))
+    record_holdout(settings, chosen)
+    is_csv = out.suffix.lower() == ".csv"
+    write_bytes(out, [to_csv(chosen.rows) if is_csv else chosen.rows.write_ndjson().encode()])
+    wrote = (
+        f"Wrote {len(chosen.rows):,} rows to {out}, from the {chosen.visits:,} visits "
+        f"that ended since {format_instant(max(chosen.start, 0))}."
     )
+    typer.echo("\n".join([wrote, *chosen.left_out()]), err=True)

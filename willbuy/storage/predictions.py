@@ -19,7 +19,8 @@ _BASKET = re.compile(r"[^;,{]+;[^;]*")
 _LISTS = ("items", "bought", "carted")
 _VERDICTS = pl.Schema(
     dict.fromkeys(("id", "session", "user", "ended_at", *_LISTS), pl.String())
-    | {"probability": pl.Float64(), "will_buy": pl.Boolean(), "in_sample": pl.Boolean()}
+    | dict.fromkeys(("probability", "return_probability", "value"), pl.Float64())
+    | dict.fromkeys(("will_buy", "in_sample", "holdout"), pl.Boolean())
 )
 
 
@@ -36,6 +37,9 @@ class _Verdict(msgspec.Struct, gc=False):
     in_sample: bool = False
     user: str | None = None
     carted: list[str] | None = None
+    return_probability: float | None = None
+    value: float | None = None
+    holdout: bool | None = None
 
 
 parse_verdict = msgspec.json.Decoder(_Verdict).decode
@@ -45,11 +49,13 @@ def verdict_table(verdicts: list[_Verdict]) -> pl.DataFrame:
     """Give predictions as columns, with the times of each visit's `first` click and its `end`."""
     columns = {name: list(map(attrgetter(name), verdicts)) for name in _VERDICTS}
     columns["items"] = [[each.item for each in items] for items in columns["items"]]
+    labelled = pl.Series([each is not None for each in columns["bought"]], dtype=pl.Boolean)
     for name in _LISTS:  # Lists of lists are slow to convert, and no id holds a NUL.
         columns[name] = ["\0".join(items or ()) for items in columns[name]]
     table = pl.DataFrame(columns, _VERDICTS)
     return table.with_columns(
         pl.col(_LISTS).str.split("\0").list.filter(pl.element() != ""),
+        labelled=labelled,
         first=pl.col("id").str.extract("@([0-9]+)$").cast(pl.Int64),
         end=parse_times(table["ended_at"], "auto"),
     )
