@@ -6,10 +6,11 @@ import polars as pl
 from hypothesis import strategies as st
 
 from willbuy.engine.sessions.events import TABLE, Events
+from willbuy.engine.sessions.visitors import visitors_of
 from willbuy.schemas.events import BUY, CART, CLICK
 from willbuy.schemas.times import DAY, HOUR, MINUTE
 
-Event = namedtuple("Event", "session ts item kind", defaults=["a", CLICK])
+Event = namedtuple("Event", "session ts item kind user", defaults=["a", CLICK, ""])
 Visit = namedtuple("Visit", "session clicks buys")
 
 START = 1_400_000_000_000
@@ -31,6 +32,19 @@ def visits_of(visits):
         Visit(rows[start].session, rows[start:split], rows[split:stop])
         for start, split, stop in visits.spans[["start", "split", "stop"]].tolist()
     ]
+
+
+def users_of(visits):
+    """Give each visit's session, its user, and the key of that user's first session."""
+    users, found = [*visits.events.texts("user"), ""], visitors_of(visits)
+    return list(
+        zip(
+            visits.sessions(),
+            (users[at] for at in found["user_row"]),
+            found["origin"].tolist(),
+            strict=True,
+        )
+    )
 
 
 def slow_visits(rows, timeout=HOUR):

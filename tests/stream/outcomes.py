@@ -71,8 +71,8 @@ def assert_counts_equal_batch(settings, data):
     for step in finish_all(read_log([data], settings).chunks(), Sessions(settings.timeout_ms)):
         expected.add(Counted.at_ends(step.visits, settings.timeout_ms, step.loose_buys.rows))
     saved = store.saved()
-    list(saved.journal(0)), list(saved.journal(1))
-    stored.restore(saved.journal(2))
+    list(saved.journal(0)), list(saved.journal(1)), list(saved.journal(2))
+    stored.restore(saved.journal(3))
     store.close()
     for tables in zip(expected._tables, stored._tables, strict=True):
         ours, theirs = (np.sort(table[table["key"] != 0], order="key") for table in tables)

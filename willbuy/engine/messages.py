@@ -4,10 +4,12 @@ from itertools import pairwise, repeat
 
 import numpy as np
 
+from willbuy.engine.holdout import NO_HOLDOUT, Holdout, is_held_out
 from willbuy.engine.kernel import Array
 from willbuy.engine.models.model import Scores
+from willbuy.engine.sessions.carts import rows_in_cart
+from willbuy.engine.sessions.visitors import visitors_of
 from willbuy.engine.sessions.visits import Visits, ranges
-from willbuy.schemas.events import BUY, CART
 from willbuy.schemas.messages import Item, Prediction, Score
 
 MAX_LISTED = 200
@@ -15,10 +17,15 @@ MAX_LISTED = 200
 
 
 def predictions_of(
-    visits: Visits, scores: Scores, in_sample: Array, model: str, timeout: int
+    visits: Visits,
+    scores: Scores,
+    in_sample: Array,
+    model: str,
+    timeout: int,
+    holdout: Holdout = NO_HOLDOUT,
 ) -> list[Prediction]:
     spans, sessions = visits.spans, visits.sessions()
-    bought, users, carted = _facts(visits)
+    users, marks = _visitors(visits, holdout)
     return list(
         map(
             Prediction,
@@ -29,19 +36,22 @@ def predictions_of(
             _rounded(scores.probability),
             scores.will_buy.tolist(),
             _baskets(visits, scores),
-            bought,
+            _bought(visits),
             repeat(model),
             in_sample.tolist(),
             users,
-            carted,
+            _carted(visits),
             (spans["delay"] > timeout).tolist(),
+            marks,
         )
     )
 
 
-def scores_of(visits: Visits, scores: Scores, model: str) -> list[Score]:
+def scores_of(
+    visits: Visits, scores: Scores, model: str, holdout: Holdout = NO_HOLDOUT
+) -> list[Score]:
     spans = visits.spans
-    bought, users, carted = _facts(visits)
+    users, marks = _visitors(visits, holdout)
     return list(
         map(
             Score,
@@ -50,39 +60,44 @@ def scores_of(visits: Visits, scores: Scores, model: str) -> list[Score]:
             (spans["split"] - spans["start"]).tolist(),
             _rounded(scores.probability),
             _baskets(visits, scores),
-            bought,
+            _bought(visits),
             repeat(model),
             users,
-            carted,
+            _carted(visits),
+            marks,
         )
     )
 
 
-def _facts(
-    visits: Visits,
-) -> tuple[list[list[str] | None], list[str | None], list[list[str] | None]]:
-    """Give what each visit bought, its latest user, and what it put in the cart."""
-    spans = visits.spans
-    rows = ranges(spans["start"], spans["stop"])
-    owners = np.repeat(np.arange(len(spans)), spans["stop"] - spans["start"])
-    kinds, has_user = visits.events.rows["kind"][rows], visits.events.rows["user"][rows] != 0
+def _visitors(visits: Visits, holdout: Holdout) -> tuple[list[str | None], list[bool | None]]:
+    """Give each visit's user, and whether it is held out."""
+    visitors, users = visitors_of(visits), np.full(len(visits), None)
+    if (has_user := visitors["user_row"] >= 0).any():
+        users[has_user] = visits.events[visitors["user_row"][has_user]].texts("user")
+    if not holdout.share:
+        return users.tolist(), [None] * len(visits)
+    return users.tolist(), is_held_out(visitors["origin"], *holdout).tolist()
 
-    def items(kind: int, found: list[list[str] | None]) -> list[list[str] | None]:
-        texts = visits.events[rows[kinds == kind]].texts("item")
-        # A dict drops repeats and keeps the order.
-        for owner, item in dict.fromkeys(zip(owners[kinds == kind].tolist(), texts, strict=True)):
-            if (held := found[owner]) is not None:
-                if len(held) < MAX_LISTED:
-                    held.append(item)
-            elif kind == CART:
-                found[owner] = [item]
-        return found
 
-    latest = np.flatnonzero(has_user)[np.diff(owners[has_user], append=-1) != 0]
-    users = np.full(len(spans), None)
-    users[owners[latest]] = visits.events[rows[latest]].texts("user")
-    bought = items(BUY, [[] if labelled else None for labelled in spans["labelled"].tolist()])
-    return bought, users.tolist(), items(CART, [None] * len(spans))
+def _bought(visits: Visits) -> list[list[str] | None]:
+    starts, stops = visits.spans["buys_start"], visits.spans["stop"]
+    lists = _items(visits, np.arange(len(visits)).repeat(stops - starts), ranges(starts, stops))
+    labelled = visits.spans["labelled"].tolist()
+    return [lists.get(at, []) if each else None for at, each in enumerate(labelled)]
+
+
+def _carted(visits: Visits) -> list[list[str] | None]:
+    return list(map(_items(visits, *rows_in_cart(visits)).get, range(len(visits))))
+
+
+def _items(visits: Visits, owners: Array, rows: Array) -> dict[int, list[str]]:
+    """List the distinct items of some rows, by the visit that owns each."""
+    lists: dict[int, list[str]] = {}
+    texts = visits.events[rows].texts("item")
+    for owner, item in dict.fromkeys(zip(owners.tolist(), texts, strict=True)):
+        if len(held := lists.setdefault(owner, [])) < MAX_LISTED:
+            held.append(item)
+    return lists
 
 
 def _baskets(visits: Visits, scores: Scores) -> list[list[Item]]:

@@ -26,10 +26,13 @@ class Prediction(msgspec.Struct, omit_defaults=True, gc=False):
     user: str | None = None
     carted: list[str] | None = None
     late: bool = False
+    holdout: bool | None = None
+    value: float | None = None
+    return_probability: float | None = None
 
 
 class Score(msgspec.Struct, omit_defaults=True, gc=False):
-    """The state of an open session after its click at `ts`."""
+    """The state of an open visit after its event at `ts`."""
 
     session: str
     ts: str
@@ -40,6 +43,9 @@ class Score(msgspec.Struct, omit_defaults=True, gc=False):
     model: str
     user: str | None = None
     carted: list[str] | None = None
+    holdout: bool | None = None
+    value: float | None = None
+    percentile: float | None = None
 
 
 class Explained(Score, kw_only=True):

@@ -1,6 +1,6 @@
 """A worker's state at an offset of the session log: in RocksDB, and as a snapshot in the home.
 
-State is three journals (the open sessions, the recent events and the counts), and a head that says
+State is four journals (open sessions, recent events, links and counts), and a head that says
 where they stand. In a file, the head comes first and the journals' entries follow.
 """
 
@@ -30,7 +30,7 @@ from willbuy.storage import format1, home
 logger = logging.getLogger(__name__)
 
 _HEAD = b"head"
-_JOURNALS = 3
+_JOURNALS = 4
 # What RocksDB says when the fault is the machine's or another process's, and not in its files.
 _NOT_DAMAGE = (
     *("While lock file", "lock hold by"),

@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 
 from willbuy.engine.kernel import Array
 from willbuy.engine.sessions.duplicates import duplicates_in, held_by
-from willbuy.engine.sessions.events import NO_EVENTS, Events
+from willbuy.engine.sessions.events import NO_EVENTS, Events, Rows
 from willbuy.engine.sessions.open_sessions import Finished
 from willbuy.engine.sessions.repeats import event_digests
 from willbuy.engine.sessions.visits import Visits, cut
@@ -268,7 +268,7 @@ def _regrouped(batches: Iterable[Visits]) -> Iterator[Visits]:
     held, size = [], 0
     for visits in batches:
         held.append(visits)
-        size += int((visits.spans["stop"] - visits.spans["start"]).sum())
+        size += int(visits.sizes.sum())
         if size >= CHUNK_EVENTS * 0.8:
             yield Visits.concat(held)
             held, size = [], 0
@@ -277,7 +277,9 @@ def _regrouped(batches: Iterable[Visits]) -> Iterator[Visits]:
 
 
 def _buys_not_in(buys: Events, known: Events) -> Events:
-    def keys(events: Events) -> Array:
-        return events.rows["session"] * 31 + events.rows["item"] + events.rows["ts"]  # type: ignore[no-any-return]
+    def keys(rows: Rows) -> Array:
+        owners = np.where(rows["session"], rows["session"], rows["user"])
+        digests: Array = owners * 31 + rows["item"] + rows["ts"]
+        return digests
 
-    return buys[~np.isin(keys(buys), keys(known))].pack()
+    return buys[~np.isin(keys(buys.rows), keys(known.rows))].pack()

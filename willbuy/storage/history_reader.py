@@ -198,8 +198,7 @@ class Past:
 
 
 def write_visits(folder: Path, visits: Visits) -> str:
-    sizes = visits.spans["stop"] - visits.spans["start"]
-    numbers = pl.Series("visit", np.repeat(np.arange(len(visits), dtype=np.int32), sizes))
+    numbers = pl.Series("visit", np.repeat(np.arange(len(visits), dtype=np.int32), visits.sizes))
     frame = visits.own_events().to_frame(with_arrival=True)
     return write_frame(folder, frame.with_columns(numbers))
 

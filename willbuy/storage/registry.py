@@ -18,7 +18,7 @@ from willbuy.schemas.settings import Settings
 from willbuy.schemas.times import MIN_TIME, wall_clock
 from willbuy.storage import home
 from willbuy.storage.history_reader import Past
-from willbuy.storage.version import COUNTS, MANIFEST, SUMS, Manifest, Version
+from willbuy.storage.version import COUNTS, MANIFEST, SUMS, Manifest, Version, holdout_of
 
 Action = Literal["promoted", "rolled back", "restored"]
 
@@ -94,7 +94,7 @@ class Registry:
         except WillbuyError as error:
             raise WillbuyError(f"Model {name} cannot be used. {error}") from None
         files = {file: (folder / file).read_bytes() for file in manifest.model_files}
-        return Version(name, folder, manifest, Model.from_files(files))
+        return Version(name, folder, manifest, Model.from_files(files), holdout_of(self.settings))
 
     def publish(
         self,

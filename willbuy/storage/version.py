@@ -5,13 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from willbuy.engine.counts.tables import Counts
-from willbuy.engine.messages import predictions_of
-from willbuy.engine.models.model import Model
+from willbuy.engine.holdout import NO_HOLDOUT, Holdout
+from willbuy.engine.messages import predictions_of, scores_of
+from willbuy.engine.models.model import Model, Scores
 from willbuy.engine.scorer import Scored, Scorer
 from willbuy.engine.sessions.counted import Period
 from willbuy.engine.sessions.open_sessions import Finished
-from willbuy.engine.sessions.visits import LONGEST
-from willbuy.schemas.messages import Prediction
+from willbuy.engine.sessions.visits import LONGEST, Visits
+from willbuy.schemas.messages import Prediction, Score
 from willbuy.schemas.settings import Settings
 from willbuy.schemas.times import MIN_TIME
 from willbuy.storage import home
@@ -32,12 +33,18 @@ class Manifest(home.Document):
     holes: tuple[Period, ...] = ()  # periods that lack their buys, and are not counted
 
 
+def holdout_of(settings: Settings) -> Holdout:
+    share = settings.holdout_share
+    return Holdout(home.home_id(settings), share) if share else NO_HOLDOUT
+
+
 @dataclass(frozen=True, slots=True)
 class Version:
     name: str
     folder: Path
     manifest: Manifest
     model: Model
+    holdout: Holdout = NO_HOLDOUT  # of the settings that it was loaded with
 
     def past(self, settings: Settings, stream: str = "") -> Past:
         return Past(settings, self.manifest.parts, self.manifest.holes, stream)
@@ -69,7 +76,12 @@ class Version:
         (since, until), lasts = self.manifest.trained, scored.visits.spans["known"]
         in_sample = scored.in_history & (since <= lasts) & (lasts < until)
         timeout = self.manifest.rules.timeout
-        return predictions_of(scored.visits, scored.scores, in_sample, self.name, timeout)
+        return predictions_of(
+            scored.visits, scored.scores, in_sample, self.name, timeout, self.holdout
+        )
+
+    def scores(self, visits: Visits, scores: Scores) -> list[Score]:
+        return scores_of(visits, scores, self.name, self.holdout)
 
     @property
     def _has_counts(self) -> bool:

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.shops import START, Event, events_of, logs, rows_of, slow_visits, visits_of
+from tests.shops import START, Event, events_of, logs, rows_of, slow_visits, users_of, visits_of
 from willbuy.engine.sessions.blocks import Block, BlockHeader
 from willbuy.engine.sessions.open_sessions import Finished, Sessions
 from willbuy.engine.sessions.repeats import RecentEvents
@@ -43,7 +43,7 @@ class Run:
         partitions = [PartitionProgress("clicks", number, 0) for number in range(sources)]
         timeline = Timeline(0, Watermark(HOUR, partitions), Sessions(HOUR))
         self.visits, self.spans, self.loose, self.backfill = [], [], [], []
-        journals = [[], []]
+        journals, self.users, self.context = [[], [], []], [], []
         for offset, each in enumerate(blocks):
             for result in timeline.apply(offset, each):
                 if isinstance(result, Finished):
@@ -53,25 +53,36 @@ class Run:
             if finishes:
                 self._note(timeline.finish())
             if restores:
-                for journal, part in zip(
-                    journals, (timeline.sessions, timeline.recent), strict=True
-                ):
+                parts = timeline.sessions, timeline.recent, timeline.sessions.links
+                for journal, part in zip(journals, parts, strict=True):
                     change = part.changes()
                     journal[:] = [*([] if change.whole else journal), *change.entries]
                 timeline.sessions, timeline.recent = Sessions(HOUR), RecentEvents()
                 timeline.sessions.restore(journals[0])
                 timeline.recent.restore(journals[1])
-        self._note(timeline.sessions.finish(MAX_TIME))
+                timeline.sessions.links.restore(journals[2])
+        timeline.watermark.time = MAX_TIME
+        self._note(timeline.finish())
         self.totals = timeline.totals
 
     def _note(self, finished):
         self.visits += visits_of(finished.visits)
         self.spans += finished.visits.spans[["session", "first", "known", "delay"]].tolist()
+        self.users += users_of(finished.visits)
+        self.context += finished.visits.context().to_frame(with_arrival=True).rows()
         buys = finished.loose_buys
         self.loose += zip(buys.rows["known"].tolist(), rows_of(buys), strict=True)
 
     def results(self):
-        return self.visits, self.spans, sorted(self.loose), self.backfill, self.totals
+        return (
+            self.visits,
+            self.spans,
+            sorted(self.loose),
+            self.backfill,
+            self.totals,
+            self.users,
+            self.context,
+        )
 
 
 def one_by_one(*rows):

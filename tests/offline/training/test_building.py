@@ -25,7 +25,7 @@ def dataset_of(tmp_path):
     return build
 
 
-def test_a_late_buy_labels_its_visit_for_a_day_but_is_not_counted(dataset_of):
+def test_a_late_buy_labels_its_visit_for_a_day_and_counts_from_then_on(dataset_of):
     visits = dataset_of(
         ("late", 0, "a", CLICK),
         ("too late", 1, "a", CLICK),
@@ -36,7 +36,7 @@ def test_a_late_buy_labels_its_visit_for_a_day_but_is_not_counted(dataset_of):
     ).visits
     assert visits.labels["basket"].tolist() == [2, 0, 0]
     assert visits.item_bought.tolist() == [True, False, False]
-    assert visits.features.column("bought").tolist() == [0, 0, 0]
+    assert visits.features.column("bought").tolist() == [0, 0, 1]
 
 
 def test_prefixes_end_before_the_first_buy_and_see_the_counts_of_their_moment(dataset_of):

@@ -4,7 +4,8 @@ import polars as pl
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from willbuy.engine.sessions.events import TABLE, Events
+from tests.shops import Event, events_of
+from willbuy.engine.sessions.events import Events
 from willbuy.engine.sessions.open_sessions import Sessions, finish_all
 from willbuy.schemas.events import BUY, CART, CLICK
 from willbuy.schemas.times import DAY, HOUR, MAX_TIME, MIN_TIME
@@ -16,8 +17,8 @@ events = st.tuples(instants, st.sampled_from("ab"), st.sampled_from([CLICK, CLIC
 
 
 def frames_of(rows, size):
-    table = [(session, "item", "", "", ts, kind, True, 0, 0) for ts, session, kind in sorted(rows)]
-    return list(pl.DataFrame(table, TABLE, orient="row").iter_slices(size))
+    events = events_of(Event(session, ts, kind=kind) for ts, session, kind in sorted(rows))
+    return list(events.to_frame().iter_slices(size))
 
 
 def visits_of(frames, timeout):

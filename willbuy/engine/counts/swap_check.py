@@ -65,6 +65,7 @@ def _digests(spans: Array, rows: Array) -> Array:
     digests = np.empty(len(spans), np.int64)
     for at in range(len(spans)):
         digests[at] = spans[at].session + spans[at].known
-        for row in rows[spans[at].start : spans[at].stop]:
+        for row in rows[spans[at].start : spans[at].context_stop]:
             digests[at] = mix(mix(digests[at] + row.ts * 64 + row.kind) + row.item) + row.category
+            digests[at] += row.user * 3 + row.page * 5 + row.source * 7
     return digests

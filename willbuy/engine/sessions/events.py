@@ -34,7 +34,17 @@ ARRIVAL = (
 )
 """The columns that say how an event arrived. In a file, each is known at its own time."""
 
-_COLUMNS = [(name, _STORAGE[_GIVEN[name]][0]) for name in TEXTS + NUMBERS]
+LINKED = {
+    "origin": "<i8",  # the key of the first session that was linked to the user
+    "other_seconds": "<u2",  # since the user's last click in another session that is still open
+    "other_clicks": "u1",  # the user's clicks and carts up to that one, since their last pause
+    "other_carts": "u1",
+    "other_buys": "u1",
+}
+"""The columns of the link rows that `links` adds to visits. In all other rows they are 0."""
+
+_DERIVED = (*ARRIVAL, *LINKED)
+_COLUMNS = [(name, _STORAGE[_GIVEN[name]][0]) for name in TEXTS + NUMBERS] + [*LINKED.items()]
 _COLUMNS += [(name, "<i8") for name in (*ARRIVAL, "text_at")] + [("text_size", "<i4")]
 ROW = np.dtype(sorted(_COLUMNS, key=lambda column: -np.dtype(column[1]).itemsize), align=True)
 """An event in memory. The keys of its TEXTS come first."""
@@ -45,6 +55,7 @@ Rows: TypeAlias = Array
 IS_CLICK = np.array([kind.part == "click" for kind in KINDS])
 """By kind: whether it begins or extends a visit, as a product view and a cart event do."""
 IS_CONTEXT = np.array([kind.part == "context" for kind in KINDS])
+"""By kind: whether it only tells more of a visit, as another page or a checkout step does."""
 
 _FLAGS = tuple(name for name in NUMBERS if _GIVEN[name] == "flag")
 _TEXT_COUNT, _ROW_WORDS = len(TEXTS), ROW.itemsize // 8
@@ -83,7 +94,7 @@ class Events:
         texts = [name for name in TEXTS if name in frame]
         lines = pl.concat_str(*texts, pl.lit(""), separator="\0")
         text = frame.select(lines.str.join("").cast(pl.Binary)).item() if len(frame) else b""
-        numbers = {name: frame[name].to_numpy() for name in NUMBERS + ARRIVAL if name in frame}
+        numbers = {name: frame[name].to_numpy() for name in NUMBERS + _DERIVED if name in frame}
         return cls.of(text, len(frame), texts, **numbers)
 
     def to_frame(self, *, with_arrival: bool = False) -> pl.DataFrame:
@@ -91,7 +102,7 @@ class Events:
         ids = pl.Series([self.pack().text.tobytes()]).cast(pl.String).str.split("\0")[0][:-1]
         columns = {name: ids.gather_every(len(TEXTS), at) for at, name in enumerate(TEXTS)}
         frame = pl.DataFrame(columns | {name: self.rows[name].copy() for name in NUMBERS}, TABLE)
-        arrival = (pl.Series(name, self.rows[name].copy()) for name in ARRIVAL)
+        arrival = (pl.Series(name, self.rows[name].copy()) for name in _DERIVED)
         return frame.with_columns(arrival) if with_arrival else frame
 
     def to_columns(self) -> dict[str, Array]:
@@ -100,7 +111,7 @@ class Events:
         A release with more fields can read them, which it could not if they were rows.
         """
         rows = self.rows
-        columns = {name: rows[name] for name in NUMBERS + ARRIVAL}
+        columns = {name: rows[name] for name in NUMBERS + _DERIVED}
         absent = dict.fromkeys(_FLAGS, True) | {"known": rows["ts"]}
         return {
             "texts": np.frombuffer(" ".join(TEXTS).encode(), np.uint8),
@@ -110,7 +121,7 @@ class Events:
     @classmethod
     def from_columns(cls, stored: Mapping[str, bytearray]) -> Self:
         texts, text = stored["texts"].decode().split(), bytes(stored["text"])
-        present = (name for name in NUMBERS + ARRIVAL if name in stored)
+        present = (name for name in NUMBERS + _DERIVED if name in stored)
         numbers = {name: np.frombuffer(stored[name], ROW[name]) for name in present}
         return cls.of(text, text.count(0) // len(texts), texts, **numbers)
 

@@ -1,7 +1,8 @@
 """Which visit a buy labels, for training and evaluation.
 
 A buy belongs to the last visit of its session begun at or before it, up to LATEST_BUY after that
-visit's last click. So a label is final only once that long has passed.
+visit's last click. So a label is final only once that long has passed. A buy that still has a
+user alone, as when it came in another file than the clicks, goes by that user's visits.
 """
 
 from collections.abc import Iterable
@@ -10,6 +11,7 @@ import numpy as np
 
 from willbuy.engine.kernel import Array
 from willbuy.engine.sessions.events import Events
+from willbuy.engine.sessions.visitors import visitors_of
 from willbuy.engine.sessions.visits import SPAN, Visits
 from willbuy.schemas.times import DAY
 
@@ -46,9 +48,10 @@ def bought(visits: Iterable[Visits], loose_buys: Iterable[Events]) -> Array:
     Visits are numbered through all chunks. `loose_buys` is read after the last of them, so it
     may be a list that fills while they are made.
     """
-    spans, buys = [np.empty(0, SPAN)], []
+    spans, visitors, buys = [np.empty(0, SPAN)], [np.empty(0, np.int64)], []
     for chunk in visits:
         spans.append(chunk.spans)
+        visitors.append(visitors_of(chunk)["key"].copy())
         buys.append(rows := chunk.buys().rows)
         # A buy that was moved back from the future may have arrived before its clicks.
         firsts = chunk.spans["first"].repeat(chunk.spans["stop"] - chunk.spans["split"])
@@ -58,5 +61,9 @@ def bought(visits: Iterable[Visits], loose_buys: Iterable[Events]) -> Array:
         return np.empty(0, BOUGHT)
     rows = np.concatenate(buys)
     pairs = np.empty(len(rows), BOUGHT)
-    pairs["visit"], pairs["item"] = owners(np.concatenate(spans), rows), rows["item"]
+    joined = np.concatenate(spans, dtype=SPAN)
+    pairs["visit"], pairs["item"] = owners(joined, rows), rows["item"]
+    if (has_no_session := rows["session"] == 0).any():
+        joined["session"], rows["session"] = np.concatenate(visitors), rows["user"]
+        pairs["visit"][has_no_session] = owners(joined, rows[has_no_session])
     return np.unique(pairs[pairs["visit"] >= 0])

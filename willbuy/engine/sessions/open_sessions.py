@@ -1,7 +1,8 @@
 """The events of visits that have not ended yet."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -9,10 +10,11 @@ from willbuy.engine.journal import Change, pack, unpack
 from willbuy.engine.kernel import Array, kernel
 from willbuy.engine.keys import put, slot_of
 from willbuy.engine.sessions import format1
-from willbuy.engine.sessions.events import IS_CONTEXT, NO_EVENTS, ROW, Events, copy_rows
+from willbuy.engine.sessions.events import IS_CLICK, NO_EVENTS, ROW, Events, copy_rows
+from willbuy.engine.sessions.links import Chains, Links
 from willbuy.engine.sessions.visits import MAX_DELAY, NO_VISITS, Visits, cut
 from willbuy.schemas.errors import WillbuyError
-from willbuy.schemas.events import BUY
+from willbuy.schemas.events import BUY, IDENTIFY
 from willbuy.schemas.times import MAX_TIME, MIN_TIME
 
 MAX_OPEN_EVENTS = 250_000
@@ -34,6 +36,9 @@ class Finished:
     visits: Visits
     loose_buys: Events
     time: int
+    stray_context: int = 0  # how many context events were let go, since they are in no visit
+    buyers: Array = field(default_factory=partial(np.empty, 0, np.int64))
+    """The sessions that were given a buy which named a user alone."""
 
 
 class Sessions:
@@ -44,11 +49,13 @@ class Sessions:
 
     A buy that is in no visit is given out as soon as it is due, to be counted for the ended visit
     that it may belong to. It also stays for MAX_DELAY, in case its own clicks are still to come.
+    Context that is in no visit stays for a timeout, in case it is the lead-in of one.
     """
 
     def __init__(self, timeout: int) -> None:
         self.timeout, self._time = timeout, MIN_TIME
         self._index, self._keys = np.zeros(1024, _SESSION), 0
+        self.links, self._has_users = Links(timeout), False
         self._begin(0, 0)
 
     def _begin(self, rows: int, text: int) -> None:
@@ -56,6 +63,7 @@ class Sessions:
         self._rows, self._text = np.empty(rows, ROW), np.empty(text, np.uint8)
         self._earlier = np.empty(rows, np.int32)
         self._size = self._text_size = self._closed = 0
+        self._linked = 0  # The links have taken all rows before this one.
         self._saved: int | None = None  # rows already in the journal; None to start it afresh
         self._unsaved_closed: list[Array] = []
 
@@ -65,8 +73,11 @@ class Sessions:
 
     def add(self, events: Events) -> Array:
         """Take events, and give the places of those refused for MAX_OPEN_EVENTS."""
-        if (is_context := IS_CONTEXT[events.rows["kind"]]).any():
-            return np.asarray(np.flatnonzero(~is_context)[self.add(events[~is_context])])
+        if not (has_session := events.rows["session"] != 0).all():
+            self.links.wait(events[~has_session])
+            places: Array = np.flatnonzero(has_session)[self.add(events[has_session])]
+            return places
+        self._has_users = self._has_users or bool(events.rows["user"].any())
         if (self._keys + len(events)) * 4 > len(self._index) * 3:
             self._index_anew(len(events))
         start = self._size
@@ -79,18 +90,24 @@ class Sessions:
 
     def must_finish(self, events: Events, time: int) -> bool:
         """Tell whether events would fare differently after `finish(time)`."""
+        waiting = self.links.waiting.rows
+        if len(waiting) and self._time < time and (events.rows["ts"] < time).any():
+            return True
         return bool(_any_overdue(self._index, events.rows, time))
 
     def finish(self, time: int) -> Finished:
         """Take out the visits that ended before `time`."""
         since, self._time = self._time, max(self._time, time)
+        buyers, unclaimed = self._link(since, time)
         slots = _due_slots(self._index, time)
         if not len(slots):
-            return Finished(NO_VISITS, NO_EVENTS, time)
+            return Finished(NO_VISITS, unclaimed.pack(), time, 0, buyers)
         rows, groups = _chains(self._index, self._earlier, slots)
         events = self._events()[rows]
         whole = cut(events, self.timeout, groups)
-        waits = whole.is_loose & (whole.due < time)
+        kinds, is_over = events.rows["kind"], whole.is_loose & (whole.due < time)
+        waits = is_over & (kinds == BUY)
+        strays = int(np.count_nonzero(is_over & ~waits & (kinds != IDENTIFY)))
         due = np.where(waits, events.rows["known"] + MAX_DELAY, whole.due)
         _rechain(self._index, self._earlier, slots, rows, groups, due, whole.is_loose, time)
         self._close(rows[due < time])
@@ -99,7 +116,28 @@ class Sessions:
         ended = whole.visits[whole.visits.spans["known"] + self.timeout < time]
         known = whole.loose_buys.rows["known"]
         loose_buys = whole.loose_buys[(since <= known) & (known < time)]
-        return Finished(Visits.concat([ended.in_end_order()]), loose_buys.pack(), time)
+        loose_buys = Events.concat([loose_buys, unclaimed])
+        return Finished(Visits.concat([ended.in_end_order()]), loose_buys, time, strays, buyers)
+
+    def _link(self, since: int, time: int) -> tuple[Array, Events]:
+        """Let the links take what became known in a period, and add the rows that they make.
+
+        Give the sessions that got a buy, and the buys of users who have no visit.
+        """
+        if time <= since or not (self._has_users or self.links):
+            return np.empty(0, np.int64), NO_EVENTS
+        start, known = self._linked, self._rows["known"][self._linked : self._size]
+        is_open = self._earlier[start : self._size] != _CLOSED
+        self._linked += int(np.argmax(np.append(known >= time, True)))
+        places = start + np.flatnonzero(is_open & (since <= known) & (known < time))
+        made, unclaimed = self.links.advance(self._chains_of(places), since, time)
+        self.add(made)
+        buyers: Array = made.rows["session"][made.rows["kind"] == BUY]
+        return buyers, unclaimed
+
+    def _chains_of(self, places: Array) -> Chains:
+        newest = self._index["newest"][_slots(self._index, self._rows["session"][places])]
+        return Chains(self._rows, self._text, self._earlier, places, newest)
 
     def visits(self, keys: Array, most_events: int = MAX_OPEN_EVENTS) -> Visits:
         """Give the open visits of distinct sessions, leaving out sessions with more events."""
@@ -107,11 +145,16 @@ class Sessions:
         sizes = self._index["held"][slots]
         slots = slots[(sizes > 0) & (sizes <= most_events)]
         rows, groups = _chains(self._index, self._earlier, slots)
-        return cut(self._events()[rows], self.timeout, groups).visits
+        events = self._events()[rows]
+        if self._has_users or self.links:
+            newest = rows[events.rows["known"] >= self._time]
+            if len(link_rows := self.links.preview(self._chains_of(newest))):
+                return cut(Events.concat([events, link_rows]), self.timeout).visits
+        return cut(events, self.timeout, groups).visits
 
     def held(self, keys: Array) -> Array:
         """Keep the sessions that have an open visit."""
-        return keys[self._index["has_visit"][_slots(self._index, keys)]]
+        return keys.compress(self._index["has_visit"][_slots(self._index, keys)])
 
     def changes(self, *, whole: bool = False) -> Change:
         """Give what was added and closed since the last call."""
@@ -223,7 +266,7 @@ def _chain(index: Array, earlier: Array, rows: Array, start: int, timeout: int) 
             continue
         earlier[start + at], session.newest = session.newest, start + at
         session.held += 1
-        session.has_visit |= row.kind != BUY
+        session.has_visit |= IS_CLICK[row.kind]
         session.due = min(session.due, row.known if row.kind == BUY else row.known + timeout)
     return keys
 

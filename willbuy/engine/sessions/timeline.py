@@ -33,6 +33,7 @@ class Totals(msgspec.Struct):
     backfilled: int = 0
     corrected: int = 0  # accepted, and moved back from the future to their arrival
     late: int = 0  # accepted, and known over a timeout after their time
+    stray_context: int = 0  # accepted pages, removals and checkout steps that were in no visit
     gaps: tuple[Gap, ...] = ()  # the latest ones
 
 
@@ -80,6 +81,7 @@ class Timeline:
     def finish(self, until: int = MAX_TIME) -> Finished:
         """Take out the visits that the watermark has passed."""
         finished = self.sessions.finish(min(self.watermark.time, until))
+        self.totals.stray_context += finished.stray_context
         if len(finished.visits):
             self.recent.add_starts(finished.visits.spans, self.watermark.time)
         return finished

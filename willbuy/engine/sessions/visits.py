@@ -25,7 +25,10 @@ SPAN = np.dtype(
         ("known", "<i8"),  # when its latest click became known; the visit ends one timeout later
         ("start", "<i8"),  # rows start:split are its clicks and carts, in order
         ("split", "<i8"),
-        ("stop", "<i8"),  # rows split:stop are its buys up to its end, in order
+        ("buys_start", "<i8"),  # `split`, except in a prefix of a visit
+        ("stop", "<i8"),  # rows buys_start:stop are its buys up to its end, in order
+        ("context_start", "<i8"),  # `stop`, except in a prefix
+        ("context_stop", "<i8"),  # its context, from its lead-in to its end, in order
         ("labelled", "?"),
         ("delay", "<i4"),  # the longest that one of its clicks took to become known, in ms
         ("is_ours", "?"),  # It is in the history, and came from the stream that is being read.
@@ -35,6 +38,10 @@ SPAN = np.dtype(
 
 Spans: TypeAlias = Array
 """An array of SPAN."""
+
+_BOUNDS = ("start", "split", "buys_start", "stop", "context_start", "context_stop")
+_CLICKS, _BUYS, _CONTEXT = range(3)
+_PART = np.where(IS_CLICK, _CLICKS, np.where(IS_CONTEXT, _CONTEXT, _BUYS))
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,9 +55,12 @@ class Visits:
     def starting_at(cls, starts: Array, events: Events) -> Self:
         """Rebuild labelled visits from their `own_events` and the row where each starts."""
         spans, rows = np.zeros(len(starts), SPAN), events.rows
-        spans["start"], spans["stop"] = starts, np.append(starts[1:], len(rows))
+        spans["start"], spans["context_stop"] = starts, np.append(starts[1:], len(rows))
         is_click = IS_CLICK[rows["kind"]]
         spans["split"] = starts + np.add.reduceat(is_click, starts, dtype=np.int64)
+        spans["buys_start"] = spans["split"]
+        buys = np.add.reduceat(rows["kind"] == BUY, starts, dtype=np.int64)
+        spans["context_start"] = spans["stop"] = spans["split"] + buys
         spans["known"] = np.maximum.reduceat(rows["known"] * is_click, starts)
         spans["delay"] = np.maximum.reduceat((rows["known"] - rows["ts"]) * is_click, starts)
         spans["session"], spans["labelled"] = rows["session"][starts], True
@@ -62,9 +72,9 @@ class Visits:
         """Join batches, keeping only the events in use."""
         spans = np.concatenate([each.spans for each in batches], dtype=SPAN)
         events = Events.concat([each.own_events() for each in batches])
-        sizes = spans["stop"] - spans["start"]
-        shift = np.cumsum(sizes) - spans["stop"]
-        for name in ("start", "split", "stop"):
+        sizes = spans["context_stop"] - spans["start"]
+        shift = np.cumsum(sizes) - spans["context_stop"]
+        for name in _BOUNDS:
             spans[name] += shift
         return cls(spans, events)
 
@@ -78,12 +88,21 @@ class Visits:
         """Sort by end, and visits that end together by session key and start."""
         return self[np.lexsort((self.spans["first"], self.spans["session"], self.spans["known"]))]
 
+    @property
+    def sizes(self) -> Array:
+        """Count each visit's `own_events`."""
+        sizes: Array = self.spans["context_stop"] - self.spans["start"]
+        return sizes
+
     def own_events(self) -> Events:
-        """Give every visit's clicks and buys, visit after visit."""
-        return self.events[ranges(self.spans["start"], self.spans["stop"])]
+        """Give every visit's clicks, buys and context, visit after visit."""
+        return self.events[ranges(self.spans["start"], self.spans["context_stop"])]
 
     def buys(self) -> Events:
-        return self.events[ranges(self.spans["split"], self.spans["stop"])]
+        return self.events[ranges(self.spans["buys_start"], self.spans["stop"])]
+
+    def context(self) -> Events:
+        return self.events[ranges(self.spans["context_start"], self.spans["context_stop"])]
 
     def sessions(self) -> list[str]:
         return self.events[self.spans["start"]].texts("session")
@@ -105,19 +124,21 @@ class Cut:
 
     visits: Visits
     loose_buys: Events  # buys before every visit of their session, or after their visit's end
-    due: Array  # for each event that was cut, the end of its visit, or a loose buy's `known`
+    # For each event that was cut: the end of its visit, a loose buy's `known`, or the moment
+    # after which loose context can be no visit's lead-in.
+    due: Array
     is_loose: Array
 
 
 def cut(events: Events, timeout: int, groups: Array | None = None) -> Cut:
     """Cut events, in any order, into visits. Exact repeats count once.
 
-    A loose buy is made `known` no sooner than the visits before it have ended.
+    Context belongs to the visit that is open at its time, or else to one that begins within a
+    timeout after it. A loose buy is made `known` no sooner than the visits before it have ended.
     `groups` saves a sort where each session's rows lie together: it holds their bounds.
     """
     order = np.arange(len(events))
     if groups is None:
-        events = events[~IS_CONTEXT[events.rows["kind"]]]
         order = np.argsort(events.rows["session"])
         changes = np.flatnonzero(np.diff(events.rows["session"][order])) + 1
         groups = np.concatenate(([0], changes, [len(events)]))
@@ -133,21 +154,28 @@ def cut(events: Events, timeout: int, groups: Array | None = None) -> Cut:
 
 @kernel
 def _compare(rows: Array, text: Array, left: int, right: int) -> int:
-    """Order by time, clicks before buys, then by item id (the sessions are equal), then kind.
+    """Order by time, then clicks, buys and context, then by item id and other texts, then kind.
 
     Events that were moved back from the future keep the order of the times that they came with.
     """
     one, two = rows[left], rows[right]
-    is_undecided = one.ts == two.ts or (one.kind == BUY) != (two.kind == BUY)
+    parts = _PART[one.kind] - _PART[two.kind]
+    is_undecided = one.ts == two.ts or parts != 0
     if one.misdated and two.misdated and one.misdated != two.misdated and is_undecided:
         return int(one.misdated - two.misdated)
     if one.ts != two.ts:
         return int(one.ts - two.ts)
-    if (one.kind == BUY) != (two.kind == BUY):
-        return 1 if one.kind == BUY else -1
+    if parts:
+        return int(parts)
     for at in range(min(one.text_size, two.text_size)):
         if text[one.text_at + at] != text[two.text_at + at]:
             return 1 if text[one.text_at + at] > text[two.text_at + at] else -1
+    if one.origin != two.origin:  # A link row is no repeat of the shop's own `identify`.
+        return 1 if one.origin > two.origin else -1
+    if one.origin and one.known != two.known:
+        return int(one.known - two.known)
+    if one.other_clicks != two.other_clicks:
+        return 1 if one.other_clicks > two.other_clicks else -1
     return int(np.int64(one.kind) - np.int64(two.kind))
 
 
@@ -179,43 +207,61 @@ def _cut_sessions(
     for group in range(len(groups) - 1):
         start, end = groups[group], groups[group + 1]
         latest_end = MIN_TIME  # of the session's visits so far
+        lead_in = start  # From here on, context is not part of an earlier visit.
         while start < end:
-            # Rows start:stop are one visit with the buys before the next, or one earlier buy.
-            opener = rows[order[start]]
-            stop, last, is_visit = start + 1, opener.ts, opener.kind != BUY
-            known, delay = opener.known, opener.known - opener.ts
-            while stop < end:
-                row = rows[order[stop]]
-                if row.kind != BUY:
-                    if not is_visit or row.ts - last >= timeout or row.ts - opener.ts >= LONGEST:
-                        break
-                    last, known = row.ts, max(known, row.known)
-                    delay = max(delay, row.known - row.ts)
-                stop += 1
-            span = spans[visits]
-            span.session, span.first, span.last = opener.session, opener.ts, last
-            span.known, span.delay, span.start, span.labelled = known, delay, size, True
+            # Rows start:stop are one visit with all before the next, or all before the first.
+            span, is_visit = spans[visits], IS_CLICK[rows[order[start]].kind]
+            stop = _outline(span, rows, order, start, end, timeout)
+            ends, span.start = span.known + timeout, size
             if is_visit:
-                latest_end = max(latest_end, known + timeout)
-            for buys in (False, True):
-                span.split = size
-                for at in range(start, stop):
+                latest_end = max(latest_end, ends)
+            next_lead_in = stop
+            for part in (_CLICKS, _BUYS, _CONTEXT):
+                if part == _BUYS:
+                    span.split = span.buys_start = size
+                elif part == _CONTEXT:
+                    span.stop = span.context_start = size
+                for at in range(lead_in if part == _CONTEXT else start, stop):
                     row = rows[order[at]]
-                    if (row.kind == BUY) != buys:
+                    if _PART[row.kind] != part:
                         continue
-                    inside = is_visit and row.ts <= last + timeout
-                    due[order[at]] = known + timeout if inside else max(row.known, latest_end)
+                    inside = is_visit and row.ts <= span.last + timeout
+                    if part == _BUYS:
+                        inside &= row.known <= ends
+                        due[order[at]] = ends if inside else max(row.known, latest_end)
+                    else:
+                        inside &= span.first - row.ts <= timeout
+                        due[order[at]] = ends if inside else row.known + timeout
                     is_loose[order[at]] = not inside
-                    span.labelled &= buys or row.labelled
-                    if at > start and _compare(rows, text, order[at - 1], order[at]) == 0:
+                    if part == _CONTEXT and not inside and at >= start:
+                        next_lead_in = min(next_lead_in, at)
+                    if at > groups[group] and _compare(rows, text, order[at - 1], order[at]) == 0:
                         continue
                     if inside:
                         kept[size] = order[at]
                         size += 1
-                    else:
+                    elif part == _BUYS:
                         loose[strays] = order[at]
                         strays += 1
-            span.stop = size
+            span.context_stop = size
             visits += is_visit
-            start = stop
+            start, lead_in = stop, next_lead_in
     return spans[:visits], kept[:size], loose[:strays]
+
+
+@kernel
+def _outline(span: np.record, rows: Rows, order: Array, start: int, end: int, timeout: int) -> int:
+    """Fill in the times of the visit that begins at `start`, and give where the next one begins."""
+    opener = rows[order[start]]
+    span.session, span.first, span.last = opener.session, opener.ts, opener.ts
+    span.known, span.delay, span.labelled = opener.known, opener.known - opener.ts, opener.labelled
+    for at in range(start + 1, end):
+        row = rows[order[at]]
+        if IS_CLICK[row.kind]:
+            is_over = row.ts - span.last >= timeout or row.ts - opener.ts >= LONGEST
+            if is_over or not IS_CLICK[opener.kind]:
+                return at
+            span.last, span.known = row.ts, max(span.known, row.known)
+            span.delay = max(span.delay, row.known - row.ts)
+            span.labelled &= row.labelled
+    return end

@@ -32,6 +32,10 @@ COLUMNS = pl.Schema(
         "in_sample": pl.Boolean(),
         "user": pl.String(),
         "carted": pl.List(pl.String),
+        "late": pl.Boolean(),
+        "holdout": pl.Boolean(),
+        "value": pl.Float64(),
+        "return_probability": pl.Float64(),
     }
 )
 
@@ -74,7 +78,7 @@ class LoadedModel:
         encode, frames = msgspec.json.Encoder().encode_lines, [COLUMNS.to_frame()]
         for batch in filter(None, predict(self._settings, self._version, log.chunks())):
             frames.append(pl.read_ndjson(io.BytesIO(encode(batch)), schema=COLUMNS))
-        frame = pl.concat(frames)
+        frame = pl.concat(frames).with_columns(pl.col("late").fill_null(False))
         if is_polars:
             return frame
         # polars' own conversion needs pyarrow.

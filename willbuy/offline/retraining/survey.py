@@ -9,7 +9,7 @@ import numpy as np
 from willbuy.engine.kernel import Array
 from willbuy.engine.sessions.counted import Period
 from willbuy.engine.sessions.labels import bought
-from willbuy.engine.sessions.visits import Visits, ranges
+from willbuy.engine.sessions.visits import Visits
 from willbuy.schemas.events import KINDS
 from willbuy.storage.history_reader import Past
 
@@ -52,7 +52,7 @@ class Survey:
 
 
 def _kinds_in(visits: Visits) -> Array:
-    starts, stops = visits.spans["start"], visits.spans["stop"]
-    bits = 1 << visits.events.rows["kind"][ranges(starts, stops)].astype(np.int32)
-    kinds: Array = np.bitwise_or.reduceat(bits, np.cumsum(stops - starts) - (stops - starts))
+    rows = visits.own_events().rows
+    bits = (rows["origin"] == 0) << rows["kind"].astype(np.int32)  # Link rows are not the shop's.
+    kinds: Array = np.bitwise_or.reduceat(bits, np.cumsum(visits.sizes) - visits.sizes)
     return kinds

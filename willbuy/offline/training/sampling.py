@@ -80,7 +80,8 @@ def sample_prefixes(whole: Sample, run: Run) -> Sample:
 
     owners, ends = owners[kept], ends[kept]
     spans, labels = select(spans, owners), select(whole.labels, owners)
-    spans["last"], spans["split"], spans["stop"] = times[ends], ends + 1, ends + 1
+    spans["last"], spans["split"] = times[ends], ends + 1
+    spans["buys_start"] = spans["stop"] = spans["split"]
     spans["known"] = whole.visits.events.rows["known"][ends]
     labels["length"] = lengths[kept]
     labels["weight"] /= chances[kept]

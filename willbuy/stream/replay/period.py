@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
+import numpy as np
 import polars as pl
 
 from willbuy.engine.sessions.events import Events
@@ -30,7 +31,7 @@ def period_filter(
 class _Edge:
     """An instant, moved for each session that needs it so that it divides no visit from its events.
 
-    It moves back to the first click of a visit under way, and on past the late buys of the visit
+    It moves back to the lead-in of a visit under way, and on past the late buys of the visit
     before, but not into the next one.
     """
 
@@ -42,21 +43,24 @@ class _Edge:
         self._moved = visits.group_by("session").agg(edge=moved).filter(pl.col("edge") != time)
 
     def passed(self, frame: pl.DataFrame) -> pl.Series:
-        if not frame["ts"].is_between(self._time - LONGEST, self._time + LATEST_BUY).any():
+        if not frame["ts"].is_between(self._time - 2 * LONGEST, self._time + LATEST_BUY).any():
             return frame["ts"] >= self._time
         edges = frame.select("session").join(self._moved, "session", "left", maintain_order="left")
         return frame["ts"] >= edges["edge"].fill_null(self._time)
 
 
 def _visits_near(edges: list[int], chunks: Iterable[Events], timeout: int) -> pl.DataFrame:
-    reach = LATEST_BUY + LONGEST
+    reach = LATEST_BUY + LONGEST + timeout
     frames = [_VISITS.to_frame()]
     # From the very start: where a session is cut at LONGEST depends on all of its past.
     for finished in finish_all(chunks, Sessions(timeout)):
         for edge in edges:
             last = finished.visits.spans["last"]
             near = finished.visits[(edge - LATEST_BUY <= last) & (last <= edge + reach)]
-            columns = [near.sessions(), near.spans["first"].copy(), near.spans["last"].copy()]
+            begins = np.minimum.reduceat(
+                near.own_events().rows["ts"], near.sizes.cumsum() - near.sizes
+            )
+            columns = [near.sessions(), begins, near.spans["last"].copy()]
             frames.append(pl.DataFrame(columns, _VISITS, orient="col"))
         if finished.time > max(edges) + reach + timeout:
             break

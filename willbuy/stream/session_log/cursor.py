@@ -34,6 +34,7 @@ def timeline_of(manifest: StreamManifest, saved: Saved | None) -> Timeline:
     timeline.totals, timeline.checksum = head.totals, head.checksum
     timeline.sessions.restore(saved.journal(0))
     timeline.recent.restore(saved.journal(1))
+    timeline.sessions.links.restore(saved.journal(2))
     return timeline
 
 
@@ -46,8 +47,8 @@ def checkpoint_of(manifest: StreamManifest, timeline: Timeline, *, whole: bool) 
         watermark=timeline.watermark.copy(),
         totals=msgspec.structs.replace(timeline.totals),
     )
-    changes = timeline.sessions.changes(whole=whole), timeline.recent.changes(whole=whole)
-    return Checkpoint(head, changes)
+    parts = timeline.sessions, timeline.recent, timeline.sessions.links
+    return Checkpoint(head, tuple(part.changes(whole=whole) for part in parts))
 
 
 def cursor_of(manifest: StreamManifest, timeline: Timeline) -> Iterator[bytes]:

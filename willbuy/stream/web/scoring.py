@@ -6,7 +6,6 @@ import msgspec
 import numpy as np
 
 from willbuy.engine.kernel import Array
-from willbuy.engine.messages import scores_of
 from willbuy.engine.sessions.events import Events, keys_of
 from willbuy.engine.sessions.visits import Visits, cut
 from willbuy.ingest.cells import ABSENT
@@ -32,7 +31,7 @@ class _Body(msgspec.Struct):
 
 def explain(state: WorkerState, visits: Visits) -> list[Explained]:
     version, features = _version(state), state.features(visits)
-    scores = scores_of(visits, version.model.score_open(features), version.name)
+    scores = version.scores(visits, version.model.score_open(features))
     return [
         Explained(*msgspec.structs.astuple(score), reasons=reasons)
         for score, reasons in zip(scores, version.model.reasons(features), strict=True)

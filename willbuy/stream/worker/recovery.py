@@ -92,7 +92,7 @@ class Recovery:
         state.events_applied = saved.head.events_applied
         if saved.head.counted is not None:
             counts = Counts()
-            counts.restore(saved.journal(2))
+            counts.restore(saved.journal(3))
             state.scorer = Scorer(served.past, counts, saved.head.counted)
         return state
 

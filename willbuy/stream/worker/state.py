@@ -7,7 +7,6 @@ import numpy as np
 from willbuy.engine.features.compute import Features, compute_features
 from willbuy.engine.journal import Change
 from willbuy.engine.kernel import Array
-from willbuy.engine.messages import scores_of
 from willbuy.engine.scorer import Scored, Scorer
 from willbuy.engine.sessions.events import IS_CLICK, Events
 from willbuy.engine.sessions.open_sessions import Finished
@@ -79,7 +78,7 @@ class WorkerState:
             visits = self.open_visits(np.unique(np.concatenate(clicked)))
             if len(visits):
                 scores = version.model.score_open(self.features(visits))
-                output.scores = scores_of(visits, scores, version.name)
+                output.scores = version.scores(visits, scores)
                 output.chances = visits.spans["session"], scores.probability
 
     def open_visits(self, sessions: Array) -> Visits:

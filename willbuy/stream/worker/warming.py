@@ -5,7 +5,6 @@ import numpy as np
 from willbuy.engine.counts.swap_check import LatestVisits
 from willbuy.engine.counts.tables import Counts
 from willbuy.engine.features.compute import compute_features
-from willbuy.engine.messages import scores_of
 from willbuy.engine.sessions.blocks import Block, BlockHeader
 from willbuy.engine.sessions.counted import Counted
 from willbuy.engine.sessions.events import Events
@@ -18,7 +17,7 @@ from willbuy.stream.kafka.sending import partitions_of
 
 def warm_up(version: Version | None) -> None:
     timeline = Timeline(0, Watermark(1, [PartitionProgress("", 0, 0)]), Sessions(timeout=1))
-    click = Events.of(b"session\0item\0", 1, ("session", "item"))
+    click = Events.of(b"session\0item\0user\0", 1, ("session", "item", "user"))
     read = OffsetRange(0, 0, 1, events=1, reached=2)
     list(timeline.apply(0, Block(BlockHeader([read]), click, np.zeros(1, np.int64)).encode()))
     timeline.sessions.visits(np.unique(click.rows["session"]))
@@ -29,4 +28,4 @@ def warm_up(version: Version | None) -> None:
     features = compute_features(Counts(), visits, counted.at, counted)
     if version:
         version.model.score(features)
-        scores_of(visits, version.model.score_open(features), version.name)
+        version.scores(visits, version.model.score_open(features))
