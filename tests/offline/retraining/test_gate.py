@@ -70,7 +70,7 @@ def test_a_visits_prefixes_count_as_one_observation():
     assert sum(judge(trial(1.5, 1, live=live)).passed for live in lives) >= 38
 
 
-@pytest.mark.parametrize("current", [None, 0.5])
+@pytest.mark.parametrize("current", [None, 1])
 @pytest.mark.parametrize("part", ["finished", "live"])
 def test_a_candidate_below_the_simple_rule_is_refused(part, current):
     comparison = trial(1, current, has_current=True)
@@ -78,6 +78,11 @@ def test_a_candidate_below_the_simple_rule_is_refused(part, current):
     setattr(comparison, part, scores(1, current, rule=1.3))
     verdict = judge(comparison)
     assert not verdict.passed and "worse than the simple rule" in verdict.why
+
+
+def test_a_candidate_below_the_simple_rule_replaces_a_model_that_is_worse_still():
+    verdict = judge(trial(1, 0.5, rule=1.3))
+    assert verdict.passed and "Both are worse than the simple rule" in verdict.why
 
 
 def test_a_first_model_below_the_simple_rule_serves_and_says_so():

@@ -55,9 +55,9 @@ def judge(comparison: HoldoutComparison, rolled_back_until: int | None = None) -
     # When tastes turn, the way back from a model that is wrong leads through chance.
     if not (sane.passed or any(each.is_gain and each.name == "AUC" for each in to_current)):
         return sane
-    if below_rule:
-        return Verdict(False, f"It is worse than the simple rule: {below_rule}.")
     is_better = any(each.is_gain for each in to_current)
+    if below_rule and not is_better:  # Or else a refusal would keep a model that is worse still.
+        return Verdict(False, f"It is worse than the simple rule: {below_rule}.")
     if rolled_back_until is not None and not (
         is_better and rolled_back_until <= comparison.period[0]
     ):
@@ -68,7 +68,8 @@ def judge(comparison: HoldoutComparison, rolled_back_until: int | None = None) -
         )
         return Verdict(True, f"{sane.why} It is no worse than the simple rule. {lack}")
     how = "better than" if is_better else "as good as"
-    return Verdict(True, f"It is {how} the current model {figures}")
+    warning = f" Both are worse than the simple rule: {below_rule}." if below_rule else ""
+    return Verdict(True, f"It is {how} the current model {figures}{warning}")
 
 
 def check_kinds(before: dict[str, float], now: dict[str, float], visits: int) -> Verdict | None:
