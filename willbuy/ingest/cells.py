@@ -12,6 +12,7 @@ import polars as pl
 
 from willbuy.engine.kernel import Array, kernel
 from willbuy.engine.keys import put, slot_of
+from willbuy.ingest.inlining import inlined
 from willbuy.ingest.mapping import COLUMNS, ITEM, ITEMS, SESSION, TIME, TYPE, USER, Mapping
 
 # What a cell holds. A later form beats an earlier one, up to TEXT; from there the rank decides.
@@ -127,7 +128,7 @@ def spread_items(text: Array, filled: FilledCells, records: Array, mapping: Mapp
     return RawRows(text, spread[:size], records[rows], is_further[:size], marks[rows])
 
 
-@kernel
+@inlined
 def span_of(cell: Any) -> tuple[int, int]:
     return cell.start + 0, cell.start + cell.size  # as 64 bits, for which kernels are compiled
 
@@ -140,7 +141,7 @@ def hash_of(text: Array, start: int, stop: int) -> int:
     return key
 
 
-@kernel
+@inlined
 def offer(
     text: Array,
     start: int,

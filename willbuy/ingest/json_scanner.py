@@ -20,6 +20,7 @@ from willbuy.ingest.cells import (
     hash_table,
     offer,
 )
+from willbuy.ingest.inlining import inlined
 from willbuy.ingest.json_syntax import QUOTE, skip_literal, skip_space, skip_string, unescape
 from willbuy.ingest.mapping import ELEMENT, ITEMS, RECORD, Mapping
 from willbuy.schemas.events import MAX_NESTING, MAX_ORDER_ITEMS
@@ -114,7 +115,7 @@ def scan(
     return int(now.elements)
 
 
-@kernel
+@inlined
 def _scan_value(
     text: Array,
     at: int,
@@ -223,7 +224,7 @@ def _scan_value(
             node = first if is_opened and nodes[first].key else _PAIR
 
 
-@kernel
+@inlined
 def _child(nodes: Array, parent: int, text: Array, start: int, stop: int) -> int:
     node = slot_of(nodes, _hash_onward(nodes[parent].key, text, start, stop))
     return node if nodes[node].key and node != parent else _NOWHERE

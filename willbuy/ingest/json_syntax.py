@@ -5,8 +5,9 @@ A place that is given back is -1 if the token is broken.
 
 import numpy as np
 
-from willbuy.engine.kernel import Array, kernel
+from willbuy.engine.kernel import Array
 from willbuy.ingest.cells import BOOLEAN, NUMBER
+from willbuy.ingest.inlining import inlined
 
 QUOTE, _BACKSLASH, _MINUS, _PLUS, _POINT, _ZERO, _NINE, _LETTER_E, _LETTER_U = b'"\\-+.09eu'
 
@@ -20,14 +21,14 @@ _WORDS = np.array([b"null", b"true", b"false", b"NaN", b"Infinity", b"-Infinity"
 _WORD_BYTES = _WORDS.view(np.uint8).reshape(len(_WORDS), -1)
 
 
-@kernel
+@inlined
 def skip_space(text: Array, at: int) -> int:
     while _IS_SPACE[text[np.uint64(at)]]:
         at += 1
     return at
 
 
-@kernel
+@inlined
 def skip_string(text: Array, at: int) -> tuple[int, bool]:
     """Go from an opening quote to behind the closing one, and tell whether there are escapes."""
     is_escaped = False
@@ -44,7 +45,7 @@ def skip_string(text: Array, at: int) -> tuple[int, bool]:
             return -1, False
 
 
-@kernel
+@inlined
 def skip_literal(text: Array, at: int) -> tuple[int, int]:
     """Go behind a number or a word, and give its form."""
     first = at + (text[at] == _MINUS)
@@ -65,7 +66,7 @@ def skip_literal(text: Array, at: int) -> tuple[int, int]:
     return stop, NUMBER
 
 
-@kernel
+@inlined
 def unescape(text: Array, at: int, stop: int, to: int) -> int:
     """Write the content of a sound string at `to`, and give its end. A lone surrogate is a NUL."""
     while at < stop:
@@ -89,7 +90,7 @@ def unescape(text: Array, at: int, stop: int, to: int) -> int:
     return to
 
 
-@kernel
+@inlined
 def _skip_digits(text: Array, start: int) -> int:
     at = start
     while _ZERO <= text[np.uint64(at)] <= _NINE:
@@ -97,7 +98,7 @@ def _skip_digits(text: Array, start: int) -> int:
     return at if at > start else -1
 
 
-@kernel
+@inlined
 def _hex(text: Array, start: int) -> int:
     code = 0
     for at in range(start, start + 4):

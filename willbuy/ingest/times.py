@@ -9,6 +9,7 @@ import polars as pl
 
 from willbuy.engine.kernel import Array, kernel
 from willbuy.ingest.cells import CELL, TEXT, Cells, bytes_array, joined_texts, span_of
+from willbuy.ingest.inlining import inlined
 from willbuy.schemas.events import EARLIEST, LATEST
 
 UNREADABLE = -1
@@ -95,7 +96,7 @@ def _read_usual(text: Array, cells: Cells, column: int, times: Array) -> int:
     return unread
 
 
-@kernel
+@inlined
 def _epoch(text: Array, start: int, stop: int) -> int:
     """Size tells seconds, milliseconds, microseconds and nanoseconds apart."""
     whole, at = _digits(text, start, min(stop, start + 19))
@@ -107,7 +108,7 @@ def _epoch(text: Array, start: int, stop: int) -> int:
     return whole if whole < 10**14 else whole // 1000 if whole < 10**17 else whole // 10**6
 
 
-@kernel
+@inlined
 def _iso(text: Array, start: int, stop: int) -> int:
     year, at = _digits(text, start, start + 4)
     month, day = _two_digits(text, start + 5), _two_digits(text, start + 8)
@@ -140,7 +141,7 @@ def _iso(text: Array, start: int, stop: int) -> int:
     return int(((((days + day - 1) * 24 + hour) * 60 + minute) * 60 + second) * 1000 + thousandths)
 
 
-@kernel
+@inlined
 def _fraction(text: Array, at: int, stop: int) -> tuple[int, int]:
     """Read the thousandths of a second, if there are any, and go behind all their digits."""
     if at + 1 >= stop or text[at] not in (_POINT, _COMMA):
@@ -151,7 +152,7 @@ def _fraction(text: Array, at: int, stop: int) -> tuple[int, int]:
     return thousandths, _digits(text, end, stop)[1]
 
 
-@kernel
+@inlined
 def _digits(text: Array, at: int, stop: int) -> tuple[int, int]:
     number = 0
     while at < stop and 48 <= text[np.uint64(at)] <= 57:
@@ -159,7 +160,7 @@ def _digits(text: Array, at: int, stop: int) -> tuple[int, int]:
     return number, at
 
 
-@kernel
+@inlined
 def _two_digits(text: Array, start: int) -> int:
     """Give 100 if they are not digits."""
     number, at = _digits(text, start, start + 2)

@@ -5,6 +5,7 @@ import numpy as np
 from willbuy.engine.kernel import Array, kernel
 from willbuy.engine.keys import slot_of
 from willbuy.ingest.cells import BOOLEAN, NESTED, NUMBER, TEXT, Cells, hash_of, span_of
+from willbuy.ingest.inlining import inlined
 from willbuy.schemas.events import MAX_ID_BYTES
 
 # The forms of a cell that cannot be read. They follow those of cells.py.
@@ -68,7 +69,7 @@ def cut_to_paths(text: Array, cells: Cells, column: int) -> None:
         cell.start, cell.size = start, stop - start
 
 
-@kernel
+@inlined
 def copy_text(text: Array, start: int, size: int, lower: bool, to: Array, at: int) -> int:
     """Copy sound UTF-8 to `at`, and give its end."""
     for byte in range(size):
@@ -130,7 +131,7 @@ def distinct_texts(text: Array, cells: Cells, column: int) -> tuple[Array, Array
     return codes, firsts[:count]
 
 
-@kernel
+@inlined
 def _amount(text: Array, at: int, stop: int) -> float:
     """Read 1234.5, and also 1234,5 or 1.234,50 € or USD 1,234.50. Give NaN for anything else."""
     number, sign, exponent, digits, capitals = 0.0, 1.0, 0, 0, 0
@@ -165,7 +166,7 @@ def _amount(text: Array, at: int, stop: int) -> float:
     return sign * (number * 10.0**exponent if exponent >= 0 else number / 10.0**-exponent)
 
 
-@kernel
+@inlined
 def _is_utf8(text: Array, at: int, stop: int) -> bool:
     while at < stop:
         byte = text[at]
