@@ -1,3 +1,4 @@
+import itertools
 import json
 import re
 import tomllib
@@ -7,7 +8,7 @@ import jsonschema
 import pytest
 
 from willbuy.ingest.decoding import Decoder
-from willbuy.schemas.events import BUY
+from willbuy.schemas.events import BUY, FIELDS, KINDS, READ_ONLY_FIELDS
 from willbuy.schemas.published import MESSAGES, json_schema
 from willbuy.schemas.settings import Settings
 
@@ -29,6 +30,24 @@ def test_the_manuals_example_fits_the_schema(topic):
     assert not validator.is_valid({})
     if topic in ("clicks", "buys"):
         assert len(Decoder(Settings()).decode([example.encode()], topic).events) == 1
+
+
+def test_the_manual_lists_every_usual_name():
+    manual = (DOCS / "input.md").read_text("utf-8")
+    usual = [f"{each.name} {each.usual_names}" for each in FIELDS + READ_ONLY_FIELDS]
+    for names in usual + [f"{kind.name} {kind.usual_types}" for kind in KINDS]:
+        assert ", ".join(f"`{name}`" for name in names.split()) in manual
+
+
+@pytest.mark.parametrize("topic", ["clicks", "buys"])
+def test_an_input_schema_allows_just_what_the_decoder_takes(topic):
+    validator = jsonschema.Draft202012Validator(json.loads(json_schema(topic)))
+    decoder, kinds = Decoder(Settings()), [k for k in KINDS if (k.code == BUY) == (topic == "buys")]
+    for kind, *ids in itertools.product(kinds, *[("a", None)] * 3):
+        message = dict(zip(("session", "user", "item"), ids, strict=True))
+        message |= {"ts": 1_700_000_000_000, "type": kind.name}
+        decoded = decoder.decode([json.dumps(message).encode()], topic)
+        assert validator.is_valid(message) == bool(len(decoded.events)), message
 
 
 def test_the_manuals_order_is_read_with_the_manuals_settings():

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from willbuy.ingest.mapping import COLUMNS, ITEM, LABELS, SESSION, TIME, flag_of, plain
+from willbuy.ingest.report import Report, some
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.events import BUY, CART, CLICK, UNCART
 from willbuy.schemas.trackers import load_tracker
@@ -39,18 +40,24 @@ def needs_tracker(name: str, tracker: str) -> SettingsNeeded:
     return SettingsNeeded(message, {"tracker": tracker})
 
 
-def needs_fields(name: str, missing: list[int], paths: Sequence[str]) -> SettingsNeeded:
-    guesses = {column: guess for column in missing if (guess := guess_field(column, paths))}
-    flags = (
-        f"{flag_of(each)}, perhaps to {guesses[each]}" if each in guesses else flag_of(each)
-        for each in missing
-    )
-    among = f" among {', '.join(repr(path[:60]) for path in paths[:30])}" * bool(paths)
-    return SettingsNeeded(
-        f"{name}: found no column for the {' or the '.join(LABELS[each] for each in missing)}"
-        f"{among}. Set {'; and '.join(flags)}.",
-        {f"{LABELS[column]}_field": guess for column, guess in guesses.items()},
-    )
+def needs_fields(
+    name: str, missing: list[int], paths: Sequence[str], report: Report
+) -> SettingsNeeded:
+    """Advise on the fields that a file lacks. The names that served in other files are kept."""
+    flags, guesses = [], {}
+    for column in missing:
+        setting, flag = f"{LABELS[column]}_field", flag_of(column)
+        if given := report.mapping.given(setting):
+            flag += f" (no record has {' or '.join(map(repr, given))})"
+        if guess := guess_field(column, paths):
+            taken = (each for label, each in report.all_taken() if label == LABELS[column])
+            guesses[setting] = ",".join(dict.fromkeys([*taken, guess]))
+            flag += f", perhaps to {guesses[setting]}"
+        flags.append(flag)
+    among = f" among {some([repr(path[:60]) for path in paths], 30)}" * bool(paths)
+    fields = " or the ".join(LABELS[each] for each in missing)
+    message = f"{name}: found no column for the {fields}{among}. Set {'; and '.join(flags)}."
+    return SettingsNeeded(message, guesses)
 
 
 def guess_field(column: int, paths: Sequence[str]) -> str | None:
@@ -80,9 +87,11 @@ def paths_in(record: Any) -> list[str]:
     """
 
     def walk(value: Any, path: list[str]) -> Iterator[list[str]]:
-        if isinstance(value, str) and value.startswith("{"):
+        if isinstance(value, str) and value.startswith(("{", "[{")):
             with suppress(ValueError, RecursionError):
                 value = json.loads(value)
+        if isinstance(value, list) and value and isinstance(value[0], dict):
+            value = value[0]
         if isinstance(value, dict) and value and len(path) < 4:
             for key, inner in value.items():
                 yield from walk(inner, [*path, key])

@@ -27,8 +27,12 @@ _PLACEHOLDERS = [
     *("NaN", "nan", "(not set)", "(null)", "[object Object]"),
     *("#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!"),
 ]
-_NO_ID = ["-1", "(none)", "none", "unknown", "00000000-0000-0000-0000-000000000000"]
-_PLACEHOLDERS_OF = {SESSION: _NO_ID, ITEM: _NO_ID, USER: [*_NO_ID, "0", "guest", "anonymous"]}
+_NO_ID = ["-1", "(none)", "00000000-0000-0000-0000-000000000000"]
+_PLACEHOLDERS_OF = {
+    SESSION: _NO_ID,
+    ITEM: _NO_ID,
+    USER: [*_NO_ID, "0", "none", "unknown", "guest", "anonymous"],
+}
 _SPACE, _POINT, _ZERO, _LETTER_A, _LETTER_N = b" .0an"
 
 

@@ -85,7 +85,9 @@ class Mapping:
                 self.only_in_own_shape |= {column} - set(REQUIRED)
             self.names.append(names)
         if not (self.tracker or self.given("item_field")):
-            self.names[ITEM] += [f"{array}.id" for array in self.names[ITEMS]]
+            # The `id` of a line item is the line's own, and no product's.
+            arrays = [name for name in self.names[ITEMS] if "lineitem" not in plain(name)]
+            self.names[ITEM] += [f"{array}.id" for array in arrays]
         self._read_types()
         self.signatures: list[tuple[int, str]] = []  # the marks of a tracker, and its name
         self.nodes: dict[str, PathNode] = defaultdict(PathNode)  # by root and plain path

@@ -22,7 +22,7 @@ _LIMITS = {
     json_scanner.TOO_DEEP: ("too_deep", f"The record is nested over {MAX_NESTING} levels deep."),
     json_scanner.TOO_MANY_ITEMS: TOO_MANY_ITEMS,
 }
-_SLICE_BYTES = 2**22  # of the values and their cells: it bounds the memory that they take
+_SLICE_BYTES = 2**21  # of values and their cells, which should stay in the processor's cache
 _CELL_BYTES = empty_cells(1).nbytes
 path_table = functools.lru_cache(maxsize=16)(PathTable.of)
 

@@ -54,6 +54,10 @@ class Report:
         self.good_rows += int(np.count_nonzero(np.diff(valid.records, prepend=-1)))
         self.profile.add(valid)
 
+    def all_taken(self) -> Counter[tuple[str, str]]:
+        """Count the rows by field and by the name that it was found under."""
+        return sum(self.taken.values(), Counter[tuple[str, str]]())
+
     def note(self, note: str) -> None:
         if note not in self.notes:
             self.notes.append(note)

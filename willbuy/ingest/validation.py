@@ -35,7 +35,7 @@ from willbuy.ingest.mapping import (
     flag_of,
 )
 from willbuy.ingest.values import BAD_VALUE, GARBLED, WRONG_TYPE
-from willbuy.schemas.events import BUY, CLICK, IDENTIFY, KINDS, MAX_ID_BYTES
+from willbuy.schemas.events import BUY, CLICK, IDENTIFY, KINDS, MAX_ID_BYTES, NOT_OF_BUYS
 
 NO_TYPE, NO_ID, NO_ITEM, TOMBSTONE = "(no type)", "(no visitor id)", "(no item)", "(tombstone)"
 HARMLESS = {
@@ -127,7 +127,7 @@ class Validator:
         self.mapping = mapping
         columns = range(len(COLUMNS))
         is_dropped = np.array([[f.of_item and not k.needs_item for f in COLUMNS] for k in KINDS])
-        is_dropped[BUY, [COLUMN_OF["category"], COLUMN_OF["labelled"]]] = True
+        is_dropped[BUY, [COLUMN_OF[name] for name in NOT_OF_BUYS]] = True
         self._rules = _Rules(
             np.array([mapping.own_rank(column) for column in columns]),
             np.array([column in mapping.only_in_own_shape for column in columns]),

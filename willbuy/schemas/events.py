@@ -94,6 +94,8 @@ FIELDS: Final = (
 )
 """A text that is absent is empty, a number 0, and a flag true."""
 
+NOT_OF_BUYS: Final = ("category", "labelled")
+
 READ_ONLY_FIELDS: Final = (
     Field("type", "text", "the event type", "event_type event_name event action"),
     Field("medium", "text", "the source's medium, which is joined to it", "utm_medium"),

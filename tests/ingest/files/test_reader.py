@@ -11,7 +11,7 @@ from hypothesis import settings as examples
 from hypothesis import strategies as st
 
 from willbuy.engine.sessions.events import TABLE
-from willbuy.ingest.files import formats as files
+from willbuy.ingest.files import lines as files
 from willbuy.ingest.files.reader import read_frame, read_log
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.events import BUY, CART, CLICK
@@ -61,19 +61,6 @@ FORMS = {
     "currency": lambda text: text.replace("12.5", "$12.50"),
     "null words": lambda text: text.replace(",,", ",NULL,"),
 }
-
-
-@pytest.fixture
-def read(tmp_path):
-    """Write files, by name, into an empty folder and read it."""
-
-    def read(contents, **settings):
-        for name, content in contents.items():
-            (tmp_path / name).parent.mkdir(exist_ok=True)
-            (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_log([tmp_path], Settings(**settings))
-
-    return read
 
 
 def rows(log):

@@ -2,6 +2,7 @@ import polars as pl
 from hypothesis import given
 from hypothesis import strategies as st
 
+from willbuy.engine.sessions.events import Events
 from willbuy.ingest.files.sorting import TimeSort
 
 
@@ -10,9 +11,12 @@ def test_spilled_rows_come_back_whole_in_time_order_and_alike_each_time(blocks, 
     sort, rows = TimeSort(run, piece=3, chunk=7), []
     for times in blocks:
         block = [(ts, f"row number {len(rows) + at}") for at, ts in enumerate(times)]
-        sort.add(pl.DataFrame(block, {"ts": pl.Int64, "item": pl.String}, orient="row"))
+        frame = pl.DataFrame(block, {"ts": pl.Int64, "item": pl.String}, orient="row")
+        sort.add(Events.from_frame(frame))
         rows += block
-    once, again = ([row for frame in sort for row in frame.rows()] for _ in range(2))
+    once, again = (
+        [row for each in sort for row in each.to_frame()["ts", "item"].rows()] for _ in range(2)
+    )
     assert once == again
     assert sorted(once) == sorted(rows)
     assert [ts for ts, _ in once] == sorted(ts for ts, _ in rows)

@@ -15,6 +15,7 @@ import polars as pl
 
 from willbuy.engine.kernel import Array
 from willbuy.ingest.cells import RowError
+from willbuy.ingest.files.lines import full_lines
 from willbuy.ingest.files.tables import is_wanted
 from willbuy.ingest.mapping import COLUMNS, TIME, Mapping
 from willbuy.ingest.times import parse_times
@@ -79,6 +80,11 @@ class Layout:
                 raise WillbuyError(f"two columns are named {name!r}. Rename one of them.")
         return cls(header.separator, header.above + 1, header.cells)
 
+    def first_row(self, text: str) -> dict[str, str]:
+        line = text.split("\n", self.above + 1)[self.above : self.above + 1]
+        cells = _cells_of("".join(line), self.separator)
+        return dict.fromkeys(self.names, "") | dict(zip(self.names, cells, strict=False))
+
 
 def split_rows(
     blocks: Iterable[tuple[int, str]], layout: Layout, mapping: Mapping
@@ -126,15 +132,16 @@ def _split_quickly(
     """Split with polars, if each line is one well-formed row."""
     if f'{layout.separator} "' in text:
         return None
-    records = np.arange(line, line + text.count("\n"))
-    if 8 * len(records) > len(text):  # Most lines are blank, and each would take a row's memory.
-        lines = pl.Series([text]).str.split("\n").explode()[:-1]
-        is_full = lines.str.len_bytes() > len(layout.names)
-        text, records = (lines.filter(is_full) + "\n").str.join("").item(), records[is_full]
+    content, size = text.encode(), text.count("\n")
+    if 8 * size > len(content):  # Most lines are blank, and each would take a row's memory.
+        places, lines = full_lines(content)
+        content, records = b"\n".join([*lines, b""]), places + line
+    else:
+        records = np.arange(line, line + size)
     header = layout.separator.join(map(str, range(len(layout.names) + 1)))
     try:
         table = pl.read_csv(
-            f"{header}\n{text}".encode(),
+            f"{header}\n".encode() + content,
             separator=layout.separator,
             columns=sorted(wanted),
             infer_schema=False,
@@ -157,7 +164,7 @@ def _split_with_care(
         reader = csv.reader(rest, delimiter=layout.separator, skipinitialspace=True, strict=True)
         try:
             for cells in reader:
-                if cells:
+                if any(cells):
                     rows.append(["".join(cells[place : place + 1]) for place in wanted])
                     records.append(line + at)
                 at = start + reader.line_num

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from willbuy.ingest.mapping import Mapping, plain
+from willbuy.ingest.mapping import TYPE, Mapping, plain
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.events import BUY, CLICK, PAGE
 from willbuy.schemas.input_settings import InputSettings
@@ -132,7 +132,11 @@ def _search(top: Path, mapping: Mapping, home: Path | None, found: FoundFiles) -
         is_stray = (
             has_own_logs and file.path.parent != top and not re.search(f"=|{_ENDING}$", first)
         )
-        if file.kind is not None or not (clicks or is_stray):
+        has_type = any(TYPE in mapping.node(key).ranks for key in file.columns)
+        words = {plain(part.partition(".")[0]) for part in file.path.relative_to(top).parts}
+        if file.kind is None and not has_type and words & mapping.ignored_on_purpose:
+            found.passed_over.append(file.path)
+        elif file.kind is not None or has_type or not (clicks or is_stray):
             found.chosen.append(file)
         elif first.startswith("events.") and any("clicks" in name for name in clicks):
             found.passed_over.append(file.path)  # the export that the clicks and buys were made of

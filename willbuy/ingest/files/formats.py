@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain
-from typing import IO, Any
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -22,15 +22,14 @@ from willbuy.ingest.advice import SettingsNeeded, needs_tracker, paths_in
 from willbuy.ingest.cells import EMPTY, RawRows, bytes_array
 from willbuy.ingest.files.delimited import Layout, split_rows
 from willbuy.ingest.files.finding import LogFile
+from willbuy.ingest.files.lines import blocks_of, full_lines
 from willbuy.ingest.files.tables import is_wanted, split_table
 from willbuy.ingest.mapping import TIME, Mapping, plain
 from willbuy.ingest.records import split_records
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.events import MAX_RECORD_BYTES
 
-BLOCK = 2**22  # characters
 TABLE_ROWS = 100_000
-_MAX_LINES = 50_000
 _DAMAGE = (OSError, EOFError, UnicodeError, zlib.error, lzma.LZMAError, PolarsError, PanicException)
 _COMPRESSED: dict[bytes, Any] = {b"\x1f\x8b": gzip, b"BZh": bz2, b"\xfd7zX": lzma}
 _FOREIGN = {
@@ -67,7 +66,7 @@ def split_file(file: LogFile, mapping: Mapping) -> Iterator[Block]:
             )
             stream = codec.open(raw) if codec else raw
             with io.TextIOWrapper(stream, mapping.settings.encoding, errors="replace") as text:
-                yield from _split_text(_blocks(text), file, mapping)
+                yield from _split_text(blocks_of(text), file, mapping)
     except SettingsNeeded:
         raise
     except WillbuyError as error:
@@ -110,6 +109,7 @@ def _split_text(
             yield from (Block(rows, names) for rows in _split_lines(text, line, file, mapping))
     elif start:
         layout = Layout.of(start, mapping, file.kind)
+        names = paths_in(layout.first_row(start))
         for table, records, errors, notes in split_rows(blocks, layout, mapping):
             for rows in split_table(
                 _with_constants(table, file.columns, mapping), records, mapping
@@ -118,26 +118,16 @@ def _split_text(
                     rows = rows[is_full]
                 if _REPLACEMENT[0] in rows.text:
                     rows = replace(rows, text=bytes_array(_garbled(rows.text.tobytes())))
-                yield Block(replace(rows, errors=rows.errors + errors), layout.names, notes)
+                yield Block(replace(rows, errors=rows.errors + errors), names, notes)
                 errors = []
 
 
 def _split_lines(text: str, line: int, file: LogFile, mapping: Mapping) -> Iterator[RawRows]:
-    """Split JSON Lines. Blank ones are passed over without an object for each."""
-    content = _garbled(text.encode())
-    stops = np.flatnonzero(np.frombuffer(content, np.uint8) == ord("\n")).astype(np.int32)
-    sizes = np.diff(stops, prepend=np.int32(-1)) - 1
-    places = np.flatnonzero(sizes)
-    more = msgspec.json.encode(_wanted_constants(file.columns, mapping))[1:]
-    for part in np.split(places, range(_MAX_LINES, len(places), _MAX_LINES)):
-        spans = zip(part.tolist(), stops[part].tolist(), sizes[part].tolist(), strict=True)
-        lines = {
-            at: value for at, stop, size in spans if (value := content[stop - size : stop]).strip()
-        }
-        values = list(lines.values())
-        if more != b"}":
-            values = [each.rstrip()[:-1] + b"," + more if b":" in each else each for each in values]
-        yield from split_records(values, np.array([*lines], np.int64) + line, mapping)
+    places, values = full_lines(_garbled(text.encode()))
+    if constants := _wanted_constants(file.columns, mapping):
+        more = b"," + msgspec.json.encode(constants)[1:]
+        values = [each.rstrip()[:-1] + more if b":" in each else each for each in values]
+    return split_records(values, places + line, mapping)
 
 
 def _garbled(text: bytes) -> bytes:
@@ -158,23 +148,3 @@ def _with_constants(
     wanted |= {name: value for name, value in constants.items() if plain(name) == "date"}
     more = [pl.lit(value).alias(name) for name, value in wanted.items() if name not in table]
     return table.with_columns(more) if table.width else table
-
-
-def _blocks(file: IO[str]) -> Iterator[tuple[int, str]]:
-    """Give whole lines, with the number of the first. A block does not end inside quotes."""
-    line = 1
-    while text := file.read(BLOCK):
-        parts = [text.removeprefix("\ufeff"), file.readline(MAX_RECORD_BYTES + 1)]
-        quotes, room = sum(part.count('"') for part in parts), MAX_RECORD_BYTES
-        while quotes % 2 and room > 0 and (more := file.readline(MAX_RECORD_BYTES + 1)):
-            parts.append(more)
-            quotes, room = quotes + more.count('"'), room - len(more)
-        text = "".join(parts)
-        text += "" if text.endswith("\n") else "\n"
-        for at in range(0, len(text), MAX_RECORD_BYTES):  # A longer line crosses one of these.
-            if text.find("\n", at) - text.rfind("\n", 0, at) > MAX_RECORD_BYTES + 1:
-                line += text.count("\n", 0, at)
-                raise WillbuyError(f"line {line} is longer than {MAX_RECORD_BYTES:,} characters.")
-        if content := text.lstrip("\n") if not text.isspace() else "":
-            yield line + len(text) - len(content), content
-        line += text.count("\n")

@@ -54,28 +54,26 @@ class Log:
 
     def frames(self) -> Iterator[pl.DataFrame]:
         """Give TABLEs of some 250,000 rows."""
-        return (frame.drop("misdated", strict=False) for frame in self._frames())
+        return map(Events.to_frame, self.chunks())
 
     def chunks(self, on_progress: Callable[[float], None] = lambda _: None) -> Iterator[Events]:
         """Give the same as events, and tell the share that has been used."""
         done = 0
-        for frame in self._frames():
-            yield Events.from_frame(frame)
-            on_progress((done := done + len(frame)) / self.size)
+        for events in prefetch(map(self._completed, self._events)):
+            yield events
+            on_progress((done := done + len(events)) / self.size)
 
-    def _frames(self) -> Iterator[pl.DataFrame]:
-        ts = pl.col("ts")
-        for frame in prefetch(self._events):
-            if not self._links_users and (is_alone := frame["session"] == "").any():
-                # No event ties a user to a session, so a buy's user can only be its session id.
-                frame = frame.with_columns(
-                    session=frame["user"].zip_with(is_alone, frame["session"])
-                )
-            if frame["ts"][-1] > self.last:  # See Profile.last.
-                frame = frame.with_columns(
-                    misdated=ts * (ts > self.last), ts=ts.clip(None, self.last)
-                )
-            yield frame if self.labelled else frame.with_columns(labelled=False)
+    def _completed(self, events: Events) -> Events:
+        """Apply what could be known only once everything was read."""
+        if not self._links_users and not events.rows["session"].all():
+            # No event ties a user to a session, so a buy's user can only be its session id.
+            session = pl.when(pl.col("session") == "").then("user").otherwise("session")
+            events = Events.from_frame(events.to_frame().with_columns(session=session))
+        rows = (events := events.pack()).rows
+        rows["labelled"] &= self.labelled
+        strays = rows[rows["ts"].searchsorted(self.last, "right") :]  # See Profile.last.
+        strays["misdated"], strays["ts"], strays["known"] = strays["ts"], self.last, self.last
+        return events
 
     def report(self) -> str:
         """Say which columns were taken, what was found or left out, and what looks wrong."""
@@ -156,7 +154,9 @@ class Reading:
             if len(rows.cells) and not mapping.tracker:
                 missing = [SESSION] * (not (present[SESSION] or present[USER]))
                 if missing := missing + [TIME] * (not present[TIME]):
-                    raise needs_fields(name, missing + [ITEM] * (not present[ITEM]), block.names)
+                    raise needs_fields(
+                        name, missing + [ITEM] * (not present[ITEM]), block.names, report
+                    )
             if kind is None and len(rows.cells):
                 kind = BUY if present[COLUMN_OF["quantity"]] and not has_types else CLICK
             if not has_types:  # A column with no values is as good as none.
@@ -168,7 +168,7 @@ class Reading:
             itemless = report.ignored[NO_ITEM]
             self.add_rows(name, unit, source, rows, date_order)
             if report.ignored[NO_ITEM] > itemless and not (present[ITEM] or mapping.tracker):
-                raise needs_fields(name, [ITEM], block.names)
+                raise needs_fields(name, [ITEM], block.names, report)
             for note in block.notes:
                 report.note(note)
         if not present.any():
@@ -180,7 +180,7 @@ class Reading:
         valid = self._validator.validate(rows, source, date_order)
         self.report.add(name, unit, source, rows, valid)
         checks.refuse_hopeless(self.report)
-        self._events.add(valid.events.to_frame())
+        self._events.add(valid.events)
         return valid.events
 
     def finish(self) -> Log:

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
@@ -116,7 +115,7 @@ def _read_samples(samples: list[PartitionSample], settings: Settings) -> Log:
 
 
 def _fields(report: Report) -> list[str]:
-    taken = sum(report.taken.values(), Counter[tuple[str, str]]())
+    taken = report.all_taken()
     lines = []
     for label in (each for each in LABELS if each != "labelled"):
         names = [
