@@ -105,7 +105,7 @@ def test_an_identify_call_links_a_device_to_a_user():
 def test_the_real_ga4_export_needs_only_its_preset(real_data):
     log = read_log(sorted((real_data / "ga4").iterdir())[:2], Settings(tracker="ga4"))
     events = pl.concat(log.frames())
-    assert set(events["kind"]) >= {CLICK, BUY, CHECKOUT, PAGE} and not log.bad_rows
+    assert set(events["kind"]) >= {CLICK, BUY, CHECKOUT, PAGE} and not log.details.bad
     assert events["visit_number"].min() == 1 and (events["first_seen"] > 0).mean() > 0.9
     assert events["page"].str.contains(r"^/[^A-Z?#]*$").all()
     assert "google / organic" in events["source"]

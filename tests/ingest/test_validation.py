@@ -35,7 +35,7 @@ def read(request, tmp_path):
         table, path = pl.DataFrame(records), tmp_path / f"events.{request.param}"
         getattr(table, f"write_{request.param.replace('jsonl', 'ndjson')}")(path)
         log = read_unchecked([path], Settings(**settings))
-        assert not log.bad_rows
+        assert not log.details.bad
         return pl.concat(log.frames())[columns].rows(), log.details.ignored, log.details.emptied
 
     return read

@@ -33,7 +33,7 @@ from willbuy.ingest.mapping import (
 from willbuy.ingest.prefetch import prefetch
 from willbuy.ingest.report import Report, some
 from willbuy.ingest.times import evident_date_order
-from willbuy.ingest.validation import NO_ITEM, Source, Validator
+from willbuy.ingest.validation import NO_ITEM, NO_TYPE, Source, Validator
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.events import BUY, CLICK
 from willbuy.schemas.settings import Settings
@@ -45,7 +45,9 @@ class Log:
     def __init__(self, events: TimeSort, report: Report) -> None:
         self._events, self.details = events, report
         profile = report.profile
-        self.size, self.bad_rows = profile.size, report.bad.total()
+        self.size = profile.size
+        # The rows that were meant as events, and gave none.
+        self.bad_rows = report.bad.total() + report.incomplete.total() + report.ignored[NO_TYPE]
         self.first, self.last = profile.first, profile.last
         self.labelled = profile.kinds[BUY] > 0
         self.findings = checks.find_problems(report)
