@@ -38,6 +38,7 @@ class Recent:
 class Audience:
     rows: pl.DataFrame  # COLUMNS, one row a visitor, best first
     holdout: pl.DataFrame  # the same, of those whom only their holdout mark keeps off the list
+    holdout_share: float  # how many of all recent visitors are marked
     start: int
     now: int
     visits: int  # how many ended since `start`
@@ -90,6 +91,7 @@ def choose(
     return Audience(
         rows=chosen.filter(~pl.col("is_held_out")).select(COLUMNS),
         holdout=chosen.filter("is_held_out").select(COLUMNS),
+        holdout_share=visits.unique("visitor").select(pl.col("holdout").mean()).item() or 0.0,
         start=recent.start,
         now=recent.now,
         visits=len(ended),

@@ -9,8 +9,10 @@ import msgspec
 import polars as pl
 
 from willbuy.actions.audience import Audience
+from willbuy.actions.selection import MEMBERS, Selection
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.settings import Settings
+from willbuy.schemas.times import format_minute
 from willbuy.storage import home
 
 
@@ -23,6 +25,7 @@ class Member(msgspec.Struct, array_like=True):
 class AudienceRecord(home.Document):
     at: int  # when the list was made, in the stream's time
     members: list[Member]
+    share: float  # of all recent visitors that were marked as held out
 
 
 def record_holdout(settings: Settings, audience: Audience) -> None:
@@ -35,11 +38,11 @@ def record_holdout(settings: Settings, audience: Audience) -> None:
             for session, user in rows.select("session", "user").iter_rows()
         ]
         path = _path(settings, audience.rows["session"].to_list())
-        home.write(path, AudienceRecord(audience.now, members))
+        home.write(path, AudienceRecord(audience.now, members, audience.holdout_share))
 
 
-def members_of(settings: Settings, listed: Path) -> pl.DataFrame:
-    """Give `session`, `user`, `holdout` and `ts` of the list that this file holds."""
+def selection_of(settings: Settings, listed: Path, since: int) -> Selection:
+    """Give a file's list with its holdout, as of when it was made, or of `since` if later."""
     record = home.read(_path(settings, _sessions_in(listed)), AudienceRecord)
     if record is None:
         raise WillbuyError(
@@ -47,9 +50,9 @@ def members_of(settings: Settings, listed: Path) -> pl.DataFrame:
             "rows, and the --home that `willbuy audience` had. A list has a holdout only if the "
             "workers ran with --holdout."
         )
-    schema = {"session": pl.String, "user": pl.String, "holdout": pl.Boolean}
-    rows = list(map(msgspec.structs.astuple, record.members))
-    return pl.DataFrame(rows, schema, orient="row").with_columns(ts=pl.lit(record.at, pl.Int64))
+    rows = [(*msgspec.structs.astuple(each), max(record.at, since)) for each in record.members]
+    description = f"The list {listed.name} of {format_minute(record.at)} UTC"
+    return Selection(description, pl.DataFrame(rows, MEMBERS, orient="row"), record.share)
 
 
 def _sessions_in(listed: Path) -> list[str]:
