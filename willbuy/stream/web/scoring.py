@@ -11,6 +11,7 @@ from willbuy.engine.sessions.visits import Visits, cut
 from willbuy.ingest.cells import ABSENT
 from willbuy.ingest.decoding import Decoder
 from willbuy.ingest.mapping import SESSION, TIME
+from willbuy.ingest.validation import Source
 from willbuy.schemas.events import MAX_ID_BYTES
 from willbuy.schemas.messages import Explained
 from willbuy.schemas.settings import Settings
@@ -55,6 +56,7 @@ class PostedClicks:
 
     def __init__(self, settings: Settings) -> None:
         self._decoder = Decoder(settings)
+        self._decoder.sources["clicks"] = Source(rejects_missing=True)  # They need no type.
         self._timeout = settings.timeout_ms
 
     def score(self, state: WorkerState, body: bytes) -> Explained:
