@@ -28,7 +28,11 @@ def shop(trained, settings, tmp_path):
 def test_a_visitor_who_logs_in_removes_an_item_and_orders_from_the_server(shop):
     expected = shop(own, "")[1]
     ann = expected["d1"]
-    assert (ann["user"], sorted(ann["carted"]), sorted(ann["bought"])) == ("ann", ["2", "3"], ["2", "3"])
+    assert (ann["user"], sorted(ann["carted"]), sorted(ann["bought"])) == (
+        "ann",
+        ["2", "3"],
+        ["2", "3"],
+    )
     assert expected["d2"]["bought"] == [] and "user" not in expected["d2"]
     for name, writer in WRITERS.items():
         assert shop(writer, name.removesuffix("_tsv"))[1] == expected, name
