@@ -8,12 +8,13 @@ import typer
 
 from willbuy.cli.command import with_settings
 from willbuy.cli.setting_groups import CONNECTION
-from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.settings import Settings
 from willbuy.schemas.times import DAY, HOUR, MINUTE, SECOND, format_instant
 
 if TYPE_CHECKING:
     from willbuy.stream.monitoring.overview import Overview
+
+_LISTED = 8
 
 
 @with_settings("home", CONNECTION, "topic_prefix", "patience")
@@ -27,23 +28,9 @@ def status(
 
     Example: willbuy status --brokers kafka-1:9092
     """
-    import asyncio
+    from willbuy.stream.monitoring.inquiry import inquire
 
-    from willbuy.storage.home import home_id
-    from willbuy.stream.monitoring.health import examine
-    from willbuy.stream.session_log.manifest import read_manifest
-
-    if not (manifest := asyncio.run(read_manifest(settings))):
-        raise WillbuyError(
-            "No worker is running, and none has run on this stream. Start one with "
-            "`willbuy worker`, or check --brokers and --topic-prefix."
-        )
-    if not settings.home_path.is_dir() or manifest.home_id != home_id(settings):
-        raise WillbuyError(
-            f"This stream's workers have another home than {settings.home_path}. Set WILLBUY_HOME "
-            "to the folder that they share."
-        )
-    overview = examine(settings, manifest.id)
+    overview = inquire(settings)
     typer.echo(msgspec.json.encode(overview) if as_json else "\n".join(_lines(overview)))
     raise typer.Exit(1 if overview.problems else 0)
 
@@ -60,12 +47,19 @@ def _lines(seen: "Overview") -> Iterator[str]:
         rows["Workers"] = f"{len(seen.workers)}: {', '.join(names)}"
         rows["Traffic"] = (
             f"{seen.events_a_second:,.0f} events a second, lag {seen.lag:,}, "
-            f"{seen.open_sessions:,} open sessions"
+            f"{seen.open_sessions:,} open visits"
         )
         rows["Totals"] = (
             f"{seen.events:,} events, {sum(seen.rejects.values()):,} rejected, "
-            f"{seen.ignored:,} of other types, {seen.predictions:,} predictions"
+            f"{seen.ignored:,} ignored, {seen.predictions:,} predictions"
         )
+        totals = seen.totals
+        rows["Arrivals"] = (
+            f"{totals.late:,} late, {totals.corrected:,} corrected from the future, "
+            f"{totals.backfilled:,} backfilled, {totals.repeated:,} repeated"
+        )
+        rows["Rejected"], rows["Ignored"] = _counts(seen.rejects), _counts(seen.ignored_types)
+        rows["Emptied"] = _counts(seen.emptied)
         times = (("event time", seen.time), ("last buy", seen.last_buy))
         rows["Time"] = ", ".join(f"{name} {format_instant(at)}" for name, at in times if at)
         rows["Model"] = "none yet: run `willbuy retrain`"
@@ -76,4 +70,15 @@ def _lines(seen: "Overview") -> Iterator[str]:
     if seen.round:
         rows["Retrain"] = f"{seen.round.outcome} {ago(seen.round.at)}. {seen.round.why}"
     yield from (f"{name:<9} {text}" for name, text in rows.items() if text)
-    yield from [f"PROBLEM   {problem}" for problem in seen.problems] or ["All is well."]
+    yield from (f"Note      {note}" for note in seen.notes)
+    for problem in seen.problems:
+        yield f"PROBLEM   {problem.cause} {problem.remedy} [{problem.code}]"
+    if not seen.problems:
+        yield "All is well."
+
+
+def _counts(counts: dict[str, int]) -> str:
+    """The names may be a producer's own, so control characters are written out."""
+    names = [f"{count:,} {repr(name)[1:-1]}" for name, count in counts.items()]
+    more = [f"{len(names) - _LISTED} more in --json"] if len(names) > _LISTED else []
+    return ", ".join(names[:_LISTED] + more)

@@ -72,5 +72,9 @@ def declare(app: App, worker: Worker, reporter: Reporter) -> None:
         await reporter.look()
 
     @app.timer(1.0)
+    async def probe_kafka() -> None:
+        await reporter.probe_kafka()
+
+    @app.timer(1.0)
     async def report() -> None:
         await reporter.beat()

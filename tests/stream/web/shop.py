@@ -36,6 +36,10 @@ class Site:
         status, answer = self.ask(path)
         return answer if status == 200 else None
 
+    def problems(self):
+        """Give the codes of the problems, as Prometheus sees them."""
+        return set(re.findall(r'willbuy_problem\{code="(\w+)"\} 1', self.get("/metrics")))
+
 
 def now():
     return int(time.time() * 1000)

@@ -75,7 +75,7 @@ def test_one_page_and_one_command_cover_both_workers(willbuy, settings, trained,
     aside(send, settings, "clicks", [each for n in range(2000) for each in clicks(f"mute-{n}")])
     for _ in range(2):
         record_round(settings, Result("failed", "The disk is full."), DAY)
-    problems = ["Most records are rejected", "Buys have stopped", "The disk is full"]
+    problems = ["records are rejected", "Buys have stopped", "The disk is full"]
     for problem in problems:
         shows(page, "#problems", problem)
     shows(page, "#rejects", "35,000")

@@ -1,6 +1,7 @@
 import json
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from urllib.parse import quote
 
 import pytest
@@ -110,6 +111,14 @@ def test_the_stream_goes_on_while_callers_queue_and_one_dawdles(shared, site):
             scored.append(True)
         assert set.union(*posts) == {200}
         assert slow.recv(12) == b"HTTP/1.1 408"
+
+
+def test_idle_connections_make_room_for_a_probe(site):
+    with ExitStack() as stack:
+        address = "127.0.0.1", site.port
+        idle = [stack.enter_context(socket.create_connection(address, 30)) for _ in range(600)]
+        assert site.get("/healthz")
+        assert idle[0].recv(1) == b"", "the oldest is closed"
 
 
 def test_metrics_tell_of_events_rejects_time_and_the_model(shared, site):

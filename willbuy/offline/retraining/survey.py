@@ -8,6 +8,7 @@ import numpy as np
 
 from willbuy.engine.kernel import Array
 from willbuy.engine.sessions.counted import Period
+from willbuy.engine.sessions.kinds import kinds_in
 from willbuy.engine.sessions.labels import bought
 from willbuy.engine.sessions.visits import Visits
 from willbuy.schemas.events import KINDS
@@ -29,7 +30,7 @@ class Survey:
         def noted() -> Iterator[Visits]:
             for visits in past.visits():
                 lasts.append(visits.spans["known"].copy())
-                kinds.append(_kinds_in(visits))
+                kinds.append(kinds_in(visits))
                 yield visits
 
         buyers = bought(noted(), [past.loose_buys()])["visit"]
@@ -49,10 +50,3 @@ class Survey:
         """Give the share of the visits that hold at least one event, for each kind's name."""
         visits = max(len(self), 1)
         return {each.name: int(np.sum(self.kinds >> each.code & 1)) / visits for each in KINDS}
-
-
-def _kinds_in(visits: Visits) -> Array:
-    rows = visits.own_events().rows
-    bits = (rows["origin"] == 0) << rows["kind"].astype(np.int32)  # Link rows are not the shop's.
-    kinds: Array = np.bitwise_or.reduceat(bits, np.cumsum(visits.sizes) - visits.sizes)
-    return kinds

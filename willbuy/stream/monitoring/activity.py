@@ -10,11 +10,14 @@ from prometheus_client import Histogram
 
 from willbuy.engine.kernel import Array
 from willbuy.engine.scorer import Scored
+from willbuy.engine.sessions.events import IS_CLICK
 from willbuy.engine.sessions.watermark import Watermark
 from willbuy.ingest.decoding import Decoded
+from willbuy.ingest.validation import add_bounded
 from willbuy.schemas.events import BUY
 from willbuy.schemas.messages import Prediction
 from willbuy.schemas.times import MIN_TIME
+from willbuy.stream.monitoring.hourly import Hourly
 from willbuy.stream.monitoring.live_quality import Outcomes, Quality
 from willbuy.stream.worker.state import StepOutput
 
@@ -45,9 +48,29 @@ class Buying:
             self._buyers += len(np.unique(rows["session"][is_buy]))
             if (newest := int(rows["ts"][is_buy].max())) > self.last:
                 self.last, self.clicks_since = newest, 0
-        times = rows["ts"][rows["labelled"] & ~is_buy]
+        times = rows["ts"][rows["labelled"] & IS_CLICK[rows["kind"]]]
         self._clicks += len(times)
         self.clicks_since += int(np.count_nonzero(times > self.last))
+
+
+@dataclass(slots=True)
+class Clicking:
+    """How long clicks have been absent, in records of other types and in rejects."""
+
+    records_since: int = 0
+    _records: int = 0  # before those
+    _clicks: int = 0
+
+    @property
+    def missed_clicks(self) -> float:
+        return self.records_since * (self._clicks + 1) / (self._records + 1)
+
+    def add(self, clicks: int, other_records: int) -> None:
+        self.records_since += other_records
+        if clicks:
+            self._clicks += clicks
+            self._records += clicks + self.records_since
+            self.records_since = 0
 
 
 def _latency() -> Histogram:
@@ -65,10 +88,15 @@ class Activity:
     events: int = 0
     predictions: int = 0
     scores: int = 0
-    ignored: int = 0  # records of other event types
+    ignored_types: Counter[str] = field(default_factory=Counter)
+    emptied: Counter[str] = field(default_factory=Counter)  # values that were unreadable, by field
     records: int = 0  # that this worker's intake has read, a replay's marks included
+    browsing_events: int = 0  # the events among them that are not buys, and so move event time
+    waiting_for: str | None = None  # why records cannot be decoded now, while a service is away
     last_prediction: int | None = None
     buying: Buying = field(default_factory=Buying)
+    clicking: Clicking = field(default_factory=Clicking)
+    hourly: Hourly = field(default_factory=Hourly)
     quality: Quality = field(default_factory=Quality)
     outcomes: Outcomes = field(default_factory=Outcomes)  # `quality` forgets the oldest
     latency: Histogram = field(default_factory=_latency)
@@ -78,7 +106,15 @@ class Activity:
     def note_decoded(self, records: int, decoded: Decoded) -> None:
         """Note records that the intake has put in the session log."""
         self.records += records
-        self.ignored += decoded.ignored
+        add_bounded(self.ignored_types, decoded.ignored_types)
+        self.emptied.update(decoded.emptied)
+        kinds = decoded.events.rows["kind"]
+        clicks, browsing = (
+            int(np.count_nonzero(IS_CLICK[kinds])),
+            int(np.count_nonzero(kinds != BUY)),
+        )
+        self.browsing_events += browsing
+        self.clicking.add(clicks, browsing - clicks + decoded.ignored + len(decoded.rejects))
 
     def record(self, step: StepOutput, watermark: Watermark) -> None:
         """Note a step whose messages have been delivered."""
@@ -95,6 +131,8 @@ class Activity:
             self._note_ended(scored, step.predictions[start : start + len(scored.visits)])
             start += len(scored.visits)
             self.last_prediction = int(now * 1000)
+        for buys in step.loose_buys:
+            self.hourly.add_loose_buys(buys, watermark.timeout)
         self.predictions += len(step.predictions)
 
     def take_leads(self) -> Array:
@@ -116,6 +154,7 @@ class Activity:
 
     def _note_ended(self, scored: Scored, predictions: list[Prediction]) -> None:
         self.outcomes += self.quality.add(scored, predictions)
+        self.hourly.add_visits(scored)
         spans = scored.visits.spans
         left = scored.scores.will_buy & spans["labelled"] & (spans["stop"] == spans["split"])
         self.left.extend(map(predictions.__getitem__, np.flatnonzero(left)[-_LEFT:].tolist()))

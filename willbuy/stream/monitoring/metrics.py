@@ -7,9 +7,10 @@ from typing import get_args
 from prometheus_client import Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
-from willbuy.schemas.times import wall_clock
-from willbuy.storage.rounds import Outcome, Round
+from willbuy.storage.rounds import Outcome
 from willbuy.stream.monitoring.activity import Activity
+from willbuy.stream.monitoring.findings import ProblemCode
+from willbuy.stream.monitoring.overview import Overview
 from willbuy.stream.monitoring.summaries import Summary
 
 
@@ -17,7 +18,7 @@ from willbuy.stream.monitoring.summaries import Summary
 class Metrics:
     summary: Summary
     activity: Activity
-    round: Round | None
+    overview: Overview
 
     def text(self) -> bytes:
         return generate_latest(self)
@@ -29,7 +30,7 @@ class Metrics:
         summary, outcomes = self.summary, self.activity.outcomes
         for name, meaning, value in (
             ("events", "Clicks, carts and buys taken.", summary.events),
-            ("ignored", "Records of other event types.", summary.ignored),
+            ("ignored", "Records of other event types.", sum(summary.ignored_types.values())),
             ("scores", "Live scores published.", self.activity.scores),
             ("predictions", "Predictions published.", summary.predictions),
             ("judged_visits", "Ended visits that are labelled and not in sample.", outcomes.visits),
@@ -37,13 +38,27 @@ class Metrics:
             ("actual_buyers", "Judged visits that bought.", outcomes.buyers),
         ):
             yield CounterMetricFamily(f"willbuy_{name}", meaning, value)
-        rejects = CounterMetricFamily("willbuy_rejects", "Records refused.", labels=["reason"])
-        for reason, count in summary.rejects.items():
-            rejects.add_metric([reason], count)
-        yield rejects
+        totals = summary.totals
+        fates = {
+            "accepted": totals.accepted,
+            "repeated": totals.repeated,
+            "backfilled": totals.backfilled,
+        }
+        mistimed = {"late": totals.late, "corrected": totals.corrected}
+        for name, meaning, label, counts in (
+            ("rejects", "Records refused.", "reason", summary.rejects),
+            ("ignored_by_type", "Records ignored.", "type", summary.ignored_types),
+            ("emptied", "Values that could not be read.", "field", summary.emptied),
+            ("stream_events", "All events of the whole stream.", "fate", fates),
+            ("stream_mistimed_events", "Those accepted with a wrong time.", "how", mistimed),
+        ):
+            family = CounterMetricFamily(f"willbuy_{name}", meaning, labels=[label])
+            for key, count in counts.items():
+                family.add_metric([key], count)
+            yield family
 
     def _gauges(self) -> Iterator[Metric]:
-        summary, latest, now = self.summary, self.round, wall_clock()
+        summary, latest, now = self.summary, self.overview.round, self.overview.at
         owned = [each for each in summary.partitions if each.owned]
         for name, meaning, value in (
             ("ready", "1 once the worker has its partitions.", summary.unready_seconds is None),
@@ -66,7 +81,10 @@ class Metrics:
         stuck = {each.name: each.stuck_seconds for each in owned}
         outcomes = {each: int(each == latest.outcome) for each in get_args(Outcome) if latest}
         model = {summary.model: 1} if summary.model else {}
+        found = {each.code for each in self.overview.problems}
+        problems = {code: int(code in found) for code in get_args(ProblemCode)}
         for name, meaning, label, values in (
+            ("problem", "1 while `willbuy status` names this problem.", "code", problems),
             ("lag_records", "Records that wait.", "partition", lags),
             ("stuck_seconds", "How long it has waited and not moved.", "partition", stuck),
             (

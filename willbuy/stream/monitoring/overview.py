@@ -2,21 +2,20 @@
 
 import heapq
 from collections import Counter
+from collections.abc import Iterable
 from operator import attrgetter
 
 import msgspec
 
 from willbuy.engine.models.challenge import challenge_score
+from willbuy.engine.sessions.timeline import Totals
 from willbuy.schemas.messages import Prediction
-from willbuy.schemas.times import MINUTE, SECOND
+from willbuy.schemas.times import SECOND
 from willbuy.storage.rounds import Round
+from willbuy.stream.monitoring.findings import Problem, Verdict
 from willbuy.stream.monitoring.live_quality import Outcomes, Quality
-from willbuy.stream.monitoring.summaries import Lead, Summary
+from willbuy.stream.monitoring.summaries import RECENT, Lead, Summary, newest_of, running
 
-HEARTBEAT = 3 * SECOND
-"""A worker with no news writes its summary this often."""
-GONE = 5 * HEARTBEAT
-RECENT = 5 * MINUTE
 SHOWN = 8
 
 _RATE_WINDOW = 5 * SECOND
@@ -57,7 +56,10 @@ class Overview(msgspec.Struct, kw_only=True):
     lag: int
     events: int
     predictions: int
+    totals: Totals
     ignored: int
+    ignored_types: dict[str, int]
+    emptied: dict[str, int]
     rejects: dict[str, int]
     open_sessions: int
     time: int | None
@@ -73,21 +75,16 @@ class Overview(msgspec.Struct, kw_only=True):
     periods: list[Period]
     likeliest: list[Lead]
     left: list[Prediction]
-    problems: list[str]
-
-
-def running(summaries: list[Summary], now: int) -> list[Summary]:
-    """Keep those who were heard of lately. One on the same port has replaced a killed one."""
-    latest = {each.name: each for each in sorted(summaries, key=attrgetter("at"))}
-    alive = (each for each in latest.values() if not each.stopped and now - each.at < GONE)
-    return sorted(alive, key=attrgetter("name"))
+    problems: list[Problem]
+    notes: list[str]
 
 
 def overview(
-    summaries: list[Summary], latest_round: Round | None, problems: list[str], now: int
+    summaries: list[Summary], latest_round: Round | None, verdict: Verdict, now: int
 ) -> Overview:
     alive = running(summaries, now)
-    newest = max(alive, key=lambda each: (each.time or 0, each.at), default=None)
+    newest = newest_of(alive) if alive else None
+    ignored_types = _largest_first(each.ignored_types for each in summaries)
     quality = Quality.merged(each.quality for each in summaries)
     total, moments = quality.total, _moments(summaries, now)
     likeliest = {score.session: score for each in alive for score in each.likeliest}
@@ -102,8 +99,11 @@ def overview(
         lag=sum(each.lag for each in alive),
         events=sum(each.events for each in summaries),
         predictions=sum(each.predictions for each in summaries),
-        ignored=sum(each.ignored for each in summaries),
-        rejects=dict(sum((Counter(each.rejects) for each in summaries), Counter()).most_common()),
+        totals=newest.totals if newest else Totals(),
+        ignored=sum(ignored_types.values()),
+        ignored_types=ignored_types,
+        emptied=_largest_first(each.emptied for each in summaries),
+        rejects=_largest_first(each.rejects for each in summaries),
         open_sessions=newest.open_sessions if newest else 0,
         time=newest.time if newest else None,
         last_buy=max(filter(None, (each.last_buy for each in summaries)), default=None),
@@ -118,8 +118,13 @@ def overview(
         periods=_periods(quality),
         likeliest=heapq.nlargest(SHOWN, likeliest.values(), key=attrgetter("probability")),
         left=heapq.nlargest(SHOWN, left.values(), key=attrgetter("probability")),
-        problems=problems,
+        problems=verdict.problems,
+        notes=verdict.notes,
     )
+
+
+def _largest_first(counts: Iterable[dict[str, int]]) -> dict[str, int]:
+    return dict(sum(map(Counter, counts), Counter[str]()).most_common())
 
 
 def _running(summary: Summary) -> Running:

@@ -5,8 +5,8 @@ import hmac
 import ipaddress
 import socket
 import time
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from typing import TypeVar
 
 from aiohttp import web
@@ -15,6 +15,7 @@ from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.settings import Settings
 
 MAX_WAITING = 128
+MAX_CONNECTIONS = 512  # Kafka and RocksDB need file descriptors too.
 _BURST_SECONDS = 0.04  # of unused share that is saved up. Spent at once, it holds up the stream.
 _Result = TypeVar("_Result")
 
@@ -65,6 +66,35 @@ def _is_loopback(address: str) -> bool:
         return ipaddress.ip_address(address).is_loopback
     except ValueError:
         return False
+
+
+class Connections:
+    """At the limit, a new connection takes the place of the oldest one that is idle."""
+
+    def __init__(self) -> None:
+        self._in_use: set[object] = set()
+
+    def accept(self, server: web.Server) -> asyncio.BaseProtocol:
+        links = [each for each in server.connections if each.transport]
+        for _ in range(len(links) + 1 - MAX_CONNECTIONS):
+            if not (idle := next((each for each in links if each not in self._in_use), None)):
+                return _HangUp()
+            idle.force_close()
+            links.remove(idle)
+        return server()
+
+    @contextmanager
+    def in_use(self, connection: object) -> Iterator[None]:
+        self._in_use.add(connection)
+        try:
+            yield
+        finally:
+            self._in_use.discard(connection)
+
+
+class _HangUp(asyncio.Protocol):
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        transport.close()
 
 
 class Allowance:

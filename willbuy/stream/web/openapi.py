@@ -12,7 +12,7 @@ from willbuy.stream.web.scoring import MAX_CLICKS
 MAX_BYTES = 2**18
 
 
-class Problem(msgspec.Struct):
+class Refused(msgspec.Struct):
     """Why a request was refused: a short `error` for programs, and a sentence for people."""
 
     error: str
@@ -38,7 +38,7 @@ class Clicks(msgspec.Struct):
 
 def description() -> dict[str, Any]:
     (explained, clicks, overview, problem), schemas = msgspec.json.schema_components(
-        (Explained, Clicks, Overview, Problem), ref_template="#/components/schemas/{name}"
+        (Explained, Clicks, Overview, Refused), ref_template="#/components/schemas/{name}"
     )
 
     def operation(name: str, summary: str, content: object, **more: object) -> dict[str, Any]:

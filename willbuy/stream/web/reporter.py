@@ -7,24 +7,34 @@ import socket
 import time
 import uuid
 from collections import deque
-from operator import attrgetter
+from operator import attrgetter, sub
 
 import msgspec
 import numpy as np
-from aiokafka import TopicPartition
+from msgspec.structs import replace
 
 from willbuy.engine.kernel import Array
 from willbuy.engine.sessions.visits import Visits
-from willbuy.schemas.times import MIN_TIME, SECOND, wall_clock
-from willbuy.stream.kafka.topic_state import offsets_in
+from willbuy.schemas.times import MIN_TIME, SECOND
+from willbuy.stream.monitoring.hourly import Hourly
 from willbuy.stream.monitoring.live_quality import Quality
-from willbuy.stream.monitoring.overview import HEARTBEAT, RECENT, SHOWN
-from willbuy.stream.monitoring.summaries import Lead, Partition, Second, Summaries, Summary
+from willbuy.stream.monitoring.overview import SHOWN
+from willbuy.stream.monitoring.progress import PartitionWatch, Standstill
+from willbuy.stream.monitoring.summaries import (
+    HEARTBEAT,
+    MIN_RECORDS,
+    RECENT,
+    Lead,
+    Partition,
+    Second,
+    Summaries,
+    Summary,
+)
 from willbuy.stream.web.scoring import explain
 from willbuy.stream.worker.state import WorkerState
 from willbuy.stream.worker.worker import Worker
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 _RUNNERS_UP = 100  # kept in view, for when the likeliest buy or leave
 _CLICKS_SHOWN = 4
@@ -34,19 +44,23 @@ class Reporter:
     def __init__(self, worker: Worker, url: str, port: int) -> None:
         self._worker, self._url, self._name = worker, url, f"{socket.gethostname()}:{port}"
         self._id = uuid.uuid4().hex
-        self.summaries = Summaries(worker.settings, worker.manifest.id)
-        self._seconds: deque[Second] = deque()
-        self._counted = (0, 0)
+        self._summaries = Summaries(worker.settings, worker.manifest.id)
+        self._seconds: list[Second] = []
+        self._counted = (0, 0, 0)
         self._unready_seconds = 0
-        self._last_offsets: dict[int, int] = {}  # by source
-        self._stuck_seconds: dict[int, int] = {}
+        self._partition_watch = PartitionWatch(worker.settings.topic("clicks"))
+        self._standstill = Standstill()
+        self._serving = worker.version, worker.clock()  # and since when
+        self._probed: object = None
+        self._unanswered = worker.inputs.states  # Each answer of Kafka's replaces this.
         self._watched: Array = np.empty(0, np.int64)
         self._open_sessions, self._open_watched = 0, b""
         self._likeliest: list[Lead] = []
         self._offsets: deque[int] = deque(maxlen=3)  # at the latest looks
         self._seen: object = None
         self._written: Summary | None = None
-        self._written_at, self._can_write = 0.0, True
+        self._written_at = 0.0
+        self._write_failure: str | None = None
 
     async def look(self) -> None:
         """Find the likeliest buyers. It waits for the stream, so `beat` runs apart from it."""
@@ -60,6 +74,16 @@ class Reporter:
         if state != self._seen:
             self._seen, sessions = state, np.union1d(self._watched, activity.take_leads())
             await processor.access.ask(lambda state: self._rank(state, sessions))
+
+    async def probe_kafka(self) -> None:
+        """Ask Kafka if the worker has stopped asking, as it does while a write of its waits."""
+        inputs = self._worker.inputs
+        if inputs.states is self._probed:
+            await inputs.look()
+        self._probed = inputs.states
+
+    def others(self) -> list[Summary]:
+        return self._summaries.read(without=self._id)
 
     async def beat(self) -> None:
         self._count_second()
@@ -76,34 +100,49 @@ class Reporter:
 
     def summary(self) -> Summary:
         worker = self._worker
-        activity, version, clock = worker.activity, worker.version, worker.processor.watermark
+        activity, version, inputs = worker.activity, worker.version, worker.inputs
+        watermark, stalled = worker.processor.watermark, worker.watchdog.stalled_seconds
         partitions, buying = self._partitions(), activity.buying
-        times = [source.time for source in clock.sources if source.is_open]
+        times = [source.time for source in watermark.sources if source.is_open]
+        missing = tuple(each for each in inputs.topics if each not in inputs.states)
         return Summary(
             name=self._name,
             url=self._url,
+            at=worker.clock(),
             unready_seconds=None if worker.is_ready else self._unready_seconds,
-            # An idle worker's flickers between 0 and 1, which is no news.
-            stalled_seconds=worker.watchdog.stalled_seconds
-            if worker.watchdog.stalled_seconds > 1
-            else 0,
+            stalled_seconds=stalled if stalled > 1 else 0,  # An idle worker's flickers up to 1.
+            unreachable_seconds=int(inputs.unreachable_seconds),
+            standstill_seconds=self._standstill.seconds,
+            waiting_for=activity.waiting_for,
+            clock_ahead=worker.outbox.publisher.clock_ahead,
+            archive_failure=worker.archiver.failure,
+            write_failure=self._write_failure,
+            missing_topics=missing if inputs.states is not self._unanswered else (),
+            timeout=watermark.timeout,
             model=version.name if version else None,
             model_created=version.manifest.created if version else None,
+            serving_since=self._serving[1] if version is self._serving[0] else worker.clock(),
+            kind_shares=version.manifest.notes.get("kind_shares", {}) if version else {},
             refusal=worker.models.refusal,
             events=activity.events,
             predictions=activity.predictions,
-            ignored=activity.ignored,
+            ignored_types=dict(activity.ignored_types),
+            emptied=dict(activity.emptied),
+            totals=worker.processor.totals,
             rejects=dict(activity.rejects),
             seconds=list(self._seconds),
             partitions=partitions,
-            time=clock.time if clock.time > MIN_TIME else None,
+            time=watermark.time if watermark.time > MIN_TIME else None,
             holds_time=partitions[times.index(min(times))].name,
             open_sessions=self._open_sessions,
             last_buy=buying.last if buying.last > MIN_TIME else None,
             last_prediction=activity.last_prediction,
             clicks_since_buy=buying.clicks_since,
             missed_buyers=buying.missed_buyers,
-            quality=Quality.merged([activity.quality]),  # a copy, for the thread that writes it
+            records_since_click=activity.clicking.records_since,
+            missed_clicks=activity.clicking.missed_clicks,
+            hourly=Hourly.merged([activity.hourly]),  # copies, for the thread that writes them
+            quality=Quality.merged([activity.quality]),
             likeliest=self._likeliest,
             left=heapq.nlargest(SHOWN, activity.left, key=attrgetter("probability")),
         )
@@ -126,59 +165,55 @@ class Reporter:
         self._likeliest, self._watched = likeliest, sessions[:_RUNNERS_UP].copy()
 
     def _partitions(self) -> list[Partition]:
-        worker, found = self._worker, []
-        for number, source in enumerate(worker.processor.watermark.sources):
-            if source.is_open:
-                partition = TopicPartition(source.topic, source.partition)
-                offsets = offsets_in(worker.inputs.states, partition)
-                found.append(
-                    Partition(
-                        name=f"{source.topic}/{source.partition}",
-                        is_buys=source.topic != worker.settings.topic("clicks"),
-                        owned=worker.is_ready and partition in worker.partitions,
-                        lag=max(offsets.end - source.offset, 0) if offsets else 0,
-                        replaying=source.replaying,
-                        stuck_seconds=self._stuck_seconds.get(number, 0),
-                    )
-                )
-        return found
+        worker = self._worker
+        owned = worker.partitions if worker.is_ready else ()
+        watermark = worker.processor.watermark
+        return self._partition_watch.partitions(watermark, worker.inputs.states, owned)
 
     def _count_second(self) -> None:
-        activity, processor = self._worker.activity, self._worker.processor
-        self._unready_seconds = 0 if self._worker.is_ready else self._unready_seconds + 1
-        partitions = self._partitions()
-        sources = [each for each in enumerate(processor.watermark.sources) if each[1].is_open]
-        for (at, source), partition in zip(sources, partitions, strict=True):
-            waits = self._last_offsets.get(at) == source.offset and (
-                partition.lag or source.replaying
-            )
-            self._stuck_seconds[at] = self._stuck_seconds.get(at, 0) + 1 if waits else 0
-            self._last_offsets[at] = source.offset
+        worker = self._worker
+        activity, watermark, now = worker.activity, worker.processor.watermark, worker.clock()
+        self._unready_seconds = 0 if worker.is_ready else self._unready_seconds + 1
+        if not (worker.inputs.failure or activity.waiting_for):
+            self._partition_watch.tick(watermark, worker.inputs.states)
+        self._standstill.tick(watermark.time, activity.browsing_events)
+        if worker.version is not self._serving[0]:
+            self._serving = worker.version, now
 
-        now, before = wall_clock(), self._counted
-        self._counted = events, rejects = activity.events, activity.rejects.total()
-        lag = sum(each.lag for each in partitions if each.owned)
-        if lag or self._counted != before:
-            self._seconds.append(Second(now, events - before[0], rejects - before[1], lag))
-        while self._seconds and self._seconds[0].at < now - RECENT:
-            self._seconds.popleft()
+        counted = activity.events, activity.rejects.total(), activity.records
+        events, rejects, records = map(sub, counted, self._counted)
+        self._counted, lag = counted, sum(each.lag for each in self._partitions() if each.owned)
+        if events or rejects or records or lag:
+            self._seconds.append(Second(now, events, rejects, lag, records))
+        self._forget_seconds(now)
+
+    def _forget_seconds(self, now: int) -> None:
+        kept, records = [], 0
+        for second in reversed(self._seconds):
+            is_needed = second.records and records < MIN_RECORDS
+            if second.at <= now and (is_needed or now - second.at < RECENT):  # Clocks are set back.
+                kept.append(second)
+                records += second.records
+        self._seconds = kept[::-1]
 
     async def _write(self, summary: Summary) -> None:
         try:
             if not self._written:
-                await asyncio.to_thread(self.summaries.prune)
-            await asyncio.to_thread(self.summaries.write, self._id, summary)
+                await asyncio.to_thread(self._summaries.prune)
+            await asyncio.to_thread(
+                self._summaries.write, self._id, replace(summary, write_failure=None)
+            )
         except OSError as error:  # The stream matters more than its dashboard.
-            if self._can_write:
-                log.error("The dashboard and `willbuy status` miss this worker: %s", error)
-            self._can_write = False
+            if not self._write_failure:
+                logger.error("The dashboard and `willbuy status` miss this worker: %s", error)
+            self._write_failure = str(error)
         else:
-            self._written, self._written_at, self._can_write = summary, time.monotonic(), True
+            self._written, self._written_at, self._write_failure = summary, time.monotonic(), None
 
 
 def _timeless(summary: Summary) -> Summary:
     """In a quiet shop the wall clock moves event time on, which is no news."""
-    return msgspec.structs.replace(summary, time=None, holds_time="")
+    return replace(summary, at=0, time=None, holds_time="")
 
 
 def _leads(state: WorkerState, visits: Visits) -> list[Lead]:

@@ -5,6 +5,7 @@ import logging
 import socket
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from functools import partial
 from importlib.resources import files
 
 import msgspec
@@ -16,22 +17,22 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.messages import Explained
 from willbuy.schemas.settings import Settings
-from willbuy.storage.rounds import last_round
-from willbuy.stream.monitoring.health import examine
+from willbuy.stream.monitoring.examination import examine
 from willbuy.stream.monitoring.metrics import Metrics
-from willbuy.stream.web.guards import Allowance, Refusal, check_caller
-from willbuy.stream.web.openapi import MAX_BYTES, Problem, description
+from willbuy.stream.monitoring.overview import Overview
+from willbuy.stream.monitoring.summaries import Summary
+from willbuy.stream.web.guards import Allowance, Connections, Refusal, check_caller
+from willbuy.stream.web.openapi import MAX_BYTES, Refused, description
 from willbuy.stream.web.reporter import Reporter
 from willbuy.stream.web.scoring import PostedClicks, open_session
 from willbuy.stream.worker.state import WorkerState
 from willbuy.stream.worker.worker import Worker
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 _WAIT_SECONDS = 5
 _DEADLINE = web.RequestKey("deadline", float)
 _REQUEST_SECONDS = 0.0003  # about what aiohttp spends on a request
-_MAX_CONNECTIONS = 512  # Kafka and RocksDB need file descriptors too.
 _PAGES = {
     "/": ("index.html", "text/html"),
     "/dashboard.css": ("dashboard.css", "text/css"),
@@ -57,7 +58,7 @@ class Server:
         self._port, host = listener.getsockname()[1], settings.host
         self._url = f"http://{f'[{host}]' if ':' in host else host}:{self._port}/"
         self._reporter: Reporter | None = None
-        self._posted = PostedClicks(settings)
+        self._posted, self._connections = PostedClicks(settings), Connections()
         # Apart, so that a flood of one kind leaves the others their turn.
         self._scoring, self._watching = Allowance(1 / 3), Allowance(1 / 10)
         self._probing, self._refusing = Allowance(1 / 20), Allowance(1 / 20)
@@ -84,14 +85,10 @@ class Server:
             app, access_log=None, logger=unheard, auto_decompress=False, keepalive_timeout=75
         )
         await runner.setup()
-
-        def connect() -> asyncio.BaseProtocol:
-            assert runner.server
-            is_full = len(runner.server.connections) >= _MAX_CONNECTIONS
-            return _HangUp() if is_full else runner.server()
-
-        server = await asyncio.get_running_loop().create_server(connect, sock=self._listener)
-        log.info("Dashboard: %s", self._url)
+        assert runner.server
+        accept = partial(self._connections.accept, runner.server)
+        server = await asyncio.get_running_loop().create_server(accept, sock=self._listener)
+        logger.info("Dashboard: %s", self._url)
         try:
             yield
         finally:
@@ -100,15 +97,16 @@ class Server:
     @web.middleware
     async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
-            response = await self._answer(request, handler)
+            with self._connections.in_use(request.protocol):
+                response = await self._answer(request, handler)
         except Refusal as refusal:
-            response = _json(Problem(refusal.error, refusal.detail), refusal.status)
+            response = _json(Refused(refusal.error, refusal.detail), refusal.status)
             response.headers.update(_HEADERS_OF.get(refusal.status, {}))
         except (WillbuyError, OSError) as error:
-            response = _json(Problem("unavailable", str(error)), 503)
+            response = _json(Refused("unavailable", str(error)), 503)
         except Exception:
-            log.exception("%s %r failed.", request.method, request.path)
-            response = _json(Problem("internal", "This is a bug. See the worker's log."), 500)
+            logger.exception("%s %r failed.", request.method, request.path)
+            response = _json(Refused("internal", "This is a bug. See the worker's log."), 500)
         response.headers.update(_HEADERS)
         return response
 
@@ -166,17 +164,22 @@ class Server:
         return _json({"status": "ready"})
 
     async def _metrics(self, _: web.Request) -> web.Response:
-        summary = self._watching.charged(self._started().summary)
-        latest = await asyncio.to_thread(last_round, self._settings)
-        text = self._watching.charged(Metrics(summary, self._worker.activity, latest).text)
+        own, overview = await self._examine()
+        text = self._watching.charged(Metrics(own, self._worker.activity, overview).text)
         return web.Response(body=text, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
 
     async def _overview(self, _: web.Request) -> web.Response:
-        self._started()
-        stream = self._worker.manifest.id
-        return _json(
-            await asyncio.to_thread(self._watching.charged, examine, self._settings, stream)
-        )
+        return _json((await self._examine())[1])
+
+    async def _examine(self) -> tuple[Summary, Overview]:
+        """This worker's own summary is taken afresh: the stored one is a second old, or missing."""
+        reporter = self._started()
+        own = self._watching.charged(reporter.summary)
+
+        def work() -> Overview:
+            return examine(self._settings, [own, *reporter.others()], own.at)
+
+        return own, await asyncio.to_thread(self._watching.charged, work)
 
     async def _openapi(self, _: web.Request) -> web.Response:
         return _json(self._watching.charged(description))
@@ -190,11 +193,6 @@ class Server:
         if not self._reporter:
             raise Refusal(503, "starting", "The worker is recovering its state.")
         return self._reporter
-
-
-class _HangUp(asyncio.Protocol):
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        transport.close()
 
 
 async def _receive(request: web.Request) -> None:

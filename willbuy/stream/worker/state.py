@@ -37,6 +37,7 @@ class StepOutput:
     predictions: list[Prediction] = field(default_factory=list)
     scores: list[Score] = field(default_factory=list)
     rejects: list[Reject] = field(default_factory=list)
+    loose_buys: list[Array] = field(default_factory=list)  # rows of buys that are in no visit
     chances: tuple[Array, Array] | None = None  # the sessions and probabilities of `scores`
 
 
@@ -119,6 +120,8 @@ class WorkerState:
         def owed(spans: Array) -> Array:
             return shards.owes_visits(spans["session"], spans["known"] + sessions.timeout)
 
+        if len(buys := finished.loose_buys.rows):
+            output.loose_buys.append(buys[shards.owes_visits(buys["session"], buys["known"])])
         model = version.model if version else None
         for scored in self.scorer.advance(finished, sessions, model, owed):
             assert version

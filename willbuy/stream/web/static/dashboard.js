@@ -133,7 +133,7 @@ function showUpkeep({ at, rejects, workers, round }) {
 function showState(state, problems) {
   byId("state").className = `pill ${problems.length ? "bad" : "good"}`;
   put("state", state);
-  put("problems", ...problems.map((problem) => element("p", "bad", problem)));
+  put("problems", ...problems.map((problem) => element("p", "bad", problem.cause ? `${problem.cause} ${problem.remedy}` : problem)));
 }
 
 async function refresh() {
