@@ -168,16 +168,17 @@ def test_a_retrainer_may_fail_once_and_be_refused_but_not_go_on_failing_or_stop(
 
 def test_a_standstill_lasts_only_while_events_keep_coming():
     standstill = Standstill()
-    for _ in range(100):
-        standstill.tick(START, events=1)
-    standstill.tick(START, events=2)
-    for _ in range(100):
-        standstill.tick(START, events=2)
+    standstill.tick(START, accepted=1, read=1)
+    for second in range(101):
+        standstill.tick(START + second, accepted=1, read=2)
     assert standstill.seconds == 0
-    standstill.tick(START, events=3)
+    standstill.tick(START + 101, accepted=1, read=3)
     assert standstill.seconds == 101
-    standstill.tick(START + 1, events=4)
+    standstill.tick(START + 102, accepted=2, read=4)
     assert standstill.seconds == 0
+    for second in range(5):
+        standstill.tick(START + 102, accepted=3 + second, read=5 + second)
+    assert standstill.seconds == 4
 
 
 def test_clicks_are_missed_by_their_usual_share_of_the_records():

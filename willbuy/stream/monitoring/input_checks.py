@@ -80,12 +80,12 @@ def _cause(partition: Partition) -> ProblemCode:
 def _watermark(alive: list[Summary], seconds: float) -> Iterator[Problem]:
     if any(each.standstill_seconds >= seconds for each in alive):
         newest = newest_of(alive)
-        where = f"stays at {format_instant(newest.time)}" if newest.time else "has not begun"
+        where = f"is at {format_instant(newest.time)}" if newest.time else "has not begun"
         yield Problem(
             "watermark_stuck",
-            f"Events are read, but event time {where}, so no visit ends.",
+            f"Events are read, but do not move event time, which {where}.",
             "Check the events' times with `willbuy check`: they may be far behind the stream's, "
-            f"or all the same. The partition that is most behind is {newest.holds_time}.",
+            f"all the same, or repeats. The partition that is most behind is {newest.holds_time}.",
         )
 
 

@@ -58,21 +58,26 @@ class PartitionWatch:
 
 
 class Standstill:
-    """The seconds from the first to the latest event that left the watermark where it was."""
+    """The seconds from the first to the latest event that got the stream no further.
+
+    To get further, the watermark must move and an event must be accepted: idleness alone moves the
+    watermark for a timeout, also while all that comes is too old, or a repeat.
+    """
 
     def __init__(self) -> None:
         self.seconds = 0
-        self._watermark, self._events = MIN_TIME, 0
+        self._watermark, self._accepted, self._read = MIN_TIME, 0, 0
         self._since_first: int | None = None
 
-    def tick(self, watermark: int, events: int) -> None:
-        """Call this once a second, with the count of all events so far."""
+    def tick(self, watermark: int, accepted: int, read: int) -> None:
+        """Call this once a second, with the counts of events so far."""
         if self._since_first is not None:
             self._since_first += 1
         # Once such events have stopped coming, it is just a quiet shop.
         is_quiet = (self._since_first or 0) - self.seconds > RECENT // SECOND
-        if watermark != self._watermark or is_quiet:
+        if (watermark != self._watermark and accepted != self._accepted) or is_quiet:
             self.seconds, self._since_first = 0, None
-        elif events != self._events:
+            self._watermark, self._accepted = watermark, accepted
+        elif read != self._read:
             self.seconds = self._since_first = self._since_first or 0
-        self._watermark, self._events = watermark, events
+        self._read = read

@@ -63,7 +63,7 @@ class Summary(home.Document, kw_only=True):
     unready_seconds: int | None  # None once it is ready
     stalled_seconds: int
     unreachable_seconds: int = 0  # how long Kafka has not answered
-    standstill_seconds: int = 0  # how long events have come without moving the watermark
+    standstill_seconds: int = 0  # how long events have come without getting the stream further
     waiting_for: str | None = None
     clock_ahead: int = 0  # of Kafka's, at least
     archive_failure: str | None = None

@@ -176,7 +176,8 @@ class Reporter:
         self._unready_seconds = 0 if worker.is_ready else self._unready_seconds + 1
         if not (worker.inputs.failure or activity.waiting_for):
             self._partition_watch.tick(watermark, worker.inputs.states)
-        self._standstill.tick(watermark.time, activity.browsing_events)
+        accepted = worker.processor.totals.accepted
+        self._standstill.tick(watermark.time, accepted, activity.browsing_events)
         if worker.version is not self._serving[0]:
             self._serving = worker.version, now
 
