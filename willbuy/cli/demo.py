@@ -2,7 +2,6 @@
 
 import signal
 import tempfile
-from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -26,19 +25,13 @@ def demo(
 ) -> None:
     """Run it all on this machine.
 
-    It starts Kafka and a worker, trains, replays, retrains and swaps. It uses a temporary home and
-    a broker of its own, whatever the settings say.
+    It starts Kafka and a worker, trains, replays, retrains and swaps. Then the shop runs in real
+    time until Ctrl-C. It uses a temporary home and a broker of its own, whatever the settings say.
 
     Example: willbuy demo --exit
     """
     from willbuy.demo.tour import tour
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with (
-        tempfile.TemporaryDirectory(prefix="willbuy-demo-") as folder,
-        tour(settings, data or [], port, Path(folder)) as dashboard,
-    ):
-        if not exit_at_end:
-            typer.echo(f"\nThe dashboard stays up at {dashboard} until Ctrl-C.")
-            with suppress(KeyboardInterrupt):
-                signal.pause()
+    with tempfile.TemporaryDirectory(prefix="willbuy-demo-") as folder:
+        tour(settings, data or [], port, Path(folder), goes_on=not exit_at_end)

@@ -3,20 +3,22 @@
 import asyncio
 import os
 import re
+import shlex
 import subprocess
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, aclosing, contextmanager
+from contextlib import ExitStack, aclosing, suppress
 from pathlib import Path
 
 import msgspec
 import numpy as np
 
 from willbuy.demo.broker import LocalBroker
-from willbuy.demo.generate import generate
+from willbuy.demo.live_shop import LiveShop
+from willbuy.demo.traffic import repeated, send_live
 from willbuy.engine.sessions.open_sessions import Sessions, finish_all
 from willbuy.ingest.files.reader import Log, read_log
 from willbuy.offline.evaluation.evaluate import evaluate
@@ -24,21 +26,20 @@ from willbuy.offline.retraining.retrain import retrain
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.messages import Prediction
 from willbuy.schemas.settings import Settings
-from willbuy.schemas.times import SECOND, format_instant, parse_instant
+from willbuy.schemas.times import MINUTE, SECOND, format_instant, parse_instant, wall_clock
 from willbuy.storage.registry import Registry
 from willbuy.stream.kafka.tail import tail
+from willbuy.stream.replay.encoding import encode
 from willbuy.stream.replay.send import Progress, replay
 
-_SESSIONS = 60_000
 _REPLAY_SECONDS = 15
 _MAX_EVENTS_A_SECOND = 100_000
 _RETRAIN_AT, _SWAP_BY = 0.3, 0.75  # shares of the replay
 
 
-@contextmanager
-def tour(theirs: Settings, data: list[Path], port: int, folder: Path) -> Iterator[str]:
-    """Run the demo, and give the address of its dashboard while it is still up."""
-    home = str(folder / "home")
+def tour(theirs: Settings, data: list[Path], port: int, folder: Path, *, goes_on: bool) -> None:
+    """Run the demo up to its summary and, if it `goes_on`, keep its shop running until Ctrl-C."""
+    home, now = str(folder / "home"), wall_clock()
     with ExitStack() as stack:
         broker = LocalBroker(folder / "kafka")
         stack.callback(broker.stop)
@@ -46,10 +47,14 @@ def tour(theirs: Settings, data: list[Path], port: int, folder: Path) -> Iterato
         starting = stack.enter_context(ThreadPoolExecutor()).submit(broker.start)
         # Of the user's settings, only those that say how to read their files apply.
         reading = msgspec.structs.replace(theirs, home=home) if data else Settings(home=home)
+        # Live traffic begins in the past, so that visits are open and ending from the start.
+        live_since = now - 2 * reading.timeout_ms
+        logs, shop = data or [folder / "shop.jsonl"], None
         if not data:
-            _say(f"Generating a shop with {_SESSIONS:,} sessions.")
-            generate(folder / "shop", _SESSIONS)
-        logs = data or [folder / "shop"]
+            _say("Generating a shop with returning visitors, carts and prices.")
+            shop = LiveShop(now)
+            past = shop.past(live_since - reading.timeout_ms - MINUTE)  # A replay ends all visits.
+            logs[0].write_bytes(b"\n".join(encode(past, "clicks")))
         log = read_log(logs, reading)
         split, visits = _halfway(log, reading)
         _say(f"Training on the visits before {format_instant(split)[:19]}.")
@@ -82,14 +87,21 @@ def tour(theirs: Settings, data: list[Path], port: int, folder: Path) -> Iterato
         served = ", ".join(f"{count:,} by {name}" for name, count in sorted(models.items()))
         print(
             f"\nEvents    {sent.total:,}, at {rate:,.0f} events a second (paced, to be watched)"
-            f"\nSessions  {visits:,}, each with one prediction; {found.buyers:,} bought"
+            f"\nVisits    {visits:,}, each with one prediction; {found.buyers:,} bought"
             f"\nAUC       {auc}{'' if data else ' (generated data: it proves nothing)'}"
             f"\nScore     {found.score:,.1f} of a best possible {found.max_score:,.1f}"
             f"\nSwap      {first} to {swap.version} in {swap.seconds:.1f} s, with no restart; "
             f"predictions: {served}",
             flush=True,
         )
-        yield dashboard
+        if goes_on:
+            _say(
+                f"\nThe shop now runs in real time until Ctrl-C. Watch it at {dashboard}\n"
+                f"Or try: willbuy status {shlex.join(flags)}"
+            )
+            frames = shop.future(live_since) if shop else repeated(log, split, live_since)
+            with suppress(KeyboardInterrupt):
+                asyncio.run(send_live(settings, frames, worker.check))
 
 
 def _say(line: str) -> None:
@@ -132,6 +144,10 @@ class _Command(subprocess.Popen[bytes]):
             if has_ended:
                 raise self.failure()
             time.sleep(0.05)
+
+    def check(self) -> None:
+        if self.poll() is not None:
+            raise self.failure()
 
     def failure(self) -> WillbuyError:
         said = self._log.read_text(errors="replace").strip().rpartition("willbuy: ")[2]
