@@ -2,6 +2,7 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
 import pytest
 
 from willbuy.demo.generate import generate
@@ -46,3 +47,12 @@ def trained_shop(tmp_path_factory):
 @pytest.fixture
 def trained(trained_shop, settings):
     return trained_shop.copy_to(settings)
+
+
+@pytest.fixture
+def brisk(settings, trained_shop, willbuy):
+    """Settings and a model whose visits end after four seconds."""
+    willbuy.settings = settings = msgspec.structs.replace(settings, timeout="4s")
+    outcome = retrain(settings, [trained_shop.data], until=trained_shop.split - 3 * DAY)
+    Registry(settings).promote(outcome.version)  # Such visits tell too little to pass the gate.
+    return settings

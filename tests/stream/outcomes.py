@@ -12,12 +12,16 @@ from willbuy.engine.counts.tables import Counts
 from willbuy.engine.sessions.counted import Counted
 from willbuy.engine.sessions.open_sessions import Sessions, finish_all
 from willbuy.ingest.files.reader import read_log
-from willbuy.offline.evaluation.predict import predict
+from willbuy.offline.evaluation.predict import predict, predict_history
 from willbuy.schemas.times import MIN_TIME
 from willbuy.storage.checkpoints import Store
+from willbuy.storage.history import History
 from willbuy.storage.registry import Registry
 from willbuy.stream.kafka.clients import admin, consumer, read_until
 from willbuy.stream.kafka.topics import partition_counts
+from willbuy.stream.session_log.archive import archive
+from willbuy.stream.session_log.cursor import saved_cursor
+from willbuy.stream.session_log.manifest import read_manifest
 
 
 def published(settings, name="predictions"):
@@ -63,6 +67,27 @@ def assert_equal_to_batch(settings, data, since=MIN_TIME):
     different = [each for each in messages if each != expected[each["model"]][each["id"]]]
     assert not different, f"{len(different)} of {len(messages)} differ from predict's"
     return messages
+
+
+def archived_head(settings):
+    """Archive the stream, and give the head of its cursor."""
+    archive(settings)
+    return saved_cursor(asyncio.run(read_manifest(settings)), History(settings)).head
+
+
+def archived_totals(settings):
+    return archived_head(settings).totals
+
+
+def assert_equal_to_history(settings, messages):
+    """Compare each prediction with a batch run of its own model over the archived visits."""
+    for model in {each["model"] for each in messages}:
+        batches = predict_history(settings, Registry(settings).load(model))
+        expected = {each.id: msgspec.to_builtins(each) for batch in batches for each in batch}
+        assert expected.keys() == {each["id"] for each in messages}
+        own = [each for each in messages if each["model"] == model]
+        different = [(each, expected[each["id"]]) for each in own if each != expected[each["id"]]]
+        assert not different, f"{len(different)} of {len(own)} differ, such as {different[0]}"
 
 
 def assert_counts_equal_batch(settings, data):

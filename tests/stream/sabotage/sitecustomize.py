@@ -4,10 +4,12 @@ import asyncio
 import itertools
 import os
 import signal
+import time
 
 from aiokafka.errors import KafkaTimeoutError
 
 from willbuy.storage import checkpoints
+from willbuy.stream.worker import checkpoint_writer
 from willbuy.stream.worker.intake import Intake
 from willbuy.stream.worker.outbox import Outbox
 from willbuy.stream.worker.state import WorkerState
@@ -54,6 +56,12 @@ elif name == "publish-in-stop":  # The first predictions fail, once the worker h
         await real_publish(outbox, topic, messages)
 
     Outbox.publish = fail_once
+elif name == "clock":  # The machine's clock is a day ahead while the file `clock-jump` exists.
+    real_time, real_ns = time.time, time.time_ns
+    time.time = lambda: real_time() + 86_400 * os.path.exists("clock-jump")  # noqa: PTH110
+    time.time_ns = lambda: real_ns() + 86_400 * 10**9 * os.path.exists("clock-jump")  # noqa: PTH110
+elif name == "snapshots":
+    checkpoint_writer._SNAPSHOT_EVENTS = 0
 elif name == "deaf":
     Intake.take = lambda *_: asyncio.Event().wait()
 elif name == "no-offsets":  # Keep the state without its offsets, as stock Faust does.

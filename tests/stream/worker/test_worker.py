@@ -129,10 +129,7 @@ def test_a_complaint_about_the_pointer_ends_when_it_is_mended(willbuy, settings,
 
 
 def test_a_new_worker_starts_from_the_snapshot(willbuy, settings, trained, tmp_path):
-    (tmp_path / "sitecustomize.py").write_text(
-        "import willbuy.stream.worker.checkpoint_writer as w\nw._SNAPSHOT_EVENTS = 0\n"
-    )
-    worker = start_worker(willbuy, env={"PYTHONPATH": str(tmp_path)})
+    worker = start_worker(willbuy, env=sabotage("snapshots"))
     arguments = ["replay", trained.data, "--from", trained.since]
     replay = willbuy.start(*arguments, "--speed", 30_000)
     await_messages(settings, 1000)

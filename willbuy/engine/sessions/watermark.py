@@ -4,6 +4,7 @@ It follows from the blocks of the session log and from nothing else, so all work
 """
 
 import copy
+from bisect import bisect_left
 
 import msgspec
 
@@ -23,6 +24,7 @@ class OffsetRange(msgspec.Struct, array_like=True, gc=False):
     mark: int | None = None  # the last `ReplayWatermark` among the records
     replaying: bool = False  # whether that replay goes on
     ends_unmarked: bool | None = None  # whether the last record is no mark; None if there is none
+    passed_over: list[int] = []  # the offsets of the records that were rejected or ignored
 
 
 class Idle(msgspec.Struct, array_like=True, gc=False):
@@ -63,6 +65,7 @@ class Watermark(msgspec.Struct):
     reached: int = MIN_TIME  # the event time of the fastest partition, buys aside
     newest_click: int = MIN_TIME  # when the latest click became known
     sent: int = MIN_TIME
+    passed_over: int = 0  # how many records were rejected or ignored
     marks: int = 0  # how many ranges have held a replay's mark
     changes: int = 0
     topic_ids: dict[str, str] = {}
@@ -94,6 +97,7 @@ class Watermark(msgspec.Struct):
     def _read(self, source: PartitionProgress, read: OffsetRange) -> None:
         if read.stop <= source.offset:
             return
+        self.passed_over += len(read.passed_over) - bisect_left(read.passed_over, source.offset)
         source.offset = read.stop
         self.reached, self.sent = max(self.reached, read.clicked), max(self.sent, read.sent)
         if read.ends_unmarked is not None:

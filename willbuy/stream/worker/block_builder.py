@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from operator import attrgetter
 
 import msgspec
@@ -36,10 +37,15 @@ class BlockBuilder:
     def __init__(self, settings: Settings) -> None:
         self.decoder = Decoder(settings)
         self._clicks_topic, self._timeout = settings.topic("clicks"), settings.timeout_ms
-        self._well_dated_at = MIN_TIME  # when a click last came that needed no correction
+        self._well_dated_at: int | None = None  # when a click last came that needed no correction
 
-    def build(self, batch: list[Fetched], sources: list[int], now: int) -> Built:
-        """`batch` has the clicks topic's partitions first, and `now` is the records' arrival."""
+    def build(self, batch: list[Fetched], sources: list[int], now: int, *, is_first: bool) -> Built:
+        """`batch` has the clicks topic's partitions first, and `now` is the records' arrival.
+
+        `is_first` says that no click of the stream has shown its time yet.
+        """
+        if self._well_dated_at is None:
+            self._well_dated_at = MIN_TIME if is_first else now
         ranges = [
             OffsetRange(at, each.start, each.stop) for at, each in zip(sources, batch, strict=True)
         ]
@@ -65,7 +71,9 @@ class BlockBuilder:
                 )
                 if number >= on_clicks:  # A buys topic's own time shows how far it has been read.
                     read.reached = _reached(own, sent[start:stop], counts, now)
-        block = Block(BlockHeader(ranges), decoded.events, _column(records, "offset")[places])
+        offsets = _column(records, "offset")
+        _note_passed_over(ranges, bounds, offsets, places)
+        block = Block(BlockHeader(ranges), decoded.events, offsets[places])
         refused = [
             rejects.of_record(batch[bisect_right(bounds, at) - 1].partition, records[at], *why)
             for at, *why in decoded.rejects
@@ -77,7 +85,7 @@ class BlockBuilder:
         is_well_dated: Array = rows["misdated"] == 0
         if (is_well_dated & (rows["kind"] != BUY)).any():
             self._well_dated_at = now
-        return is_well_dated | (now - self._well_dated_at > self._timeout)
+        return is_well_dated | (now - (self._well_dated_at or now) > self._timeout)
 
     def _without_marks(self, records: list[Record], read: OffsetRange, now: int) -> list[Record]:
         """Note a replay's last mark. What only looks like a mark stays, to be rejected."""
@@ -114,6 +122,15 @@ def in_pieces(block: Block, room: int) -> Iterator[bytes]:
             yield from pieces((start + stop) // 2, stop)
 
     return pieces(0, read.events)
+
+
+def _note_passed_over(
+    ranges: list[OffsetRange], bounds: list[int], offsets: Array, places: Array
+) -> None:
+    has_no_event = np.bincount(places, minlength=len(offsets)) == 0
+    if has_no_event.any():
+        for read, (start, stop) in zip(ranges, pairwise(bounds), strict=True):
+            read.passed_over = offsets[start:stop][has_no_event[start:stop]].tolist()
 
 
 def _correct_future(rows: Rows, now: int) -> None:

@@ -183,7 +183,8 @@ class Intake:
         # A block that turns out too large is decoded twice, so go by the last one first.
         if fits := size <= max(self._fitting, 1):
             sources = [readings[each.partition].source for each in batch]
-            built = self._builder.build(batch, sources, self._clock())
+            is_first = self.watermark.reached == MIN_TIME
+            built = self._builder.build(batch, sources, self._clock(), is_first=is_first)
             data = built.block.encode()
             fits = len(data) <= room or (size <= 1 and len(batch) == 1)
             self._fitting = max(size, 1) * room // len(data)
