@@ -1,9 +1,11 @@
+import os
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
 import pytest
+from filelock import FileLock
 
 from willbuy.demo.generate import generate
 from willbuy.ingest.files.reader import read_log
@@ -34,14 +36,18 @@ class Trained:
 
 @pytest.fixture(scope="session")
 def trained_shop(tmp_path_factory):
-    data, home = tmp_path_factory.mktemp("shop"), tmp_path_factory.mktemp("trained")
-    generate(data, 12_000, seed=1)
-    settings = Settings(home=str(home))
-    split = read_log([data], settings).first + 5 * DAY
-    for until in (split, split + 3 * DAY):
-        retrain(settings, [data], until=until)
-    Registry(settings).promote("v1")
-    return Trained(data, home, split)
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "trained-shop"
+    data, settings = folder / "shop", Settings(home=str(folder / "home"))
+    with FileLock(f"{folder}.lock"):  # Whichever of pytest's processes comes first trains it.
+        if not data.exists():
+            generate(data, 12_000, seed=1)
+        split = read_log([data], settings).first + 5 * DAY
+        if not Registry(settings).names():
+            for until in (split, split + 3 * DAY):
+                retrain(settings, [data], until=until)
+            Registry(settings).promote("v1")
+    return Trained(data, settings.home_path, split)
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""Real workers on a real broker, a replay that flows, and what can go wrong meanwhile."""
+"""Real workers on a real broker, traffic that flows, and what can go wrong meanwhile."""
 
 import random
 import resource
@@ -30,42 +30,61 @@ def sabotage(name):
     return {"PYTHONPATH": str(Path(__file__).parent / "sabotage"), "WILLBUY_TEST_SABOTAGE": name}
 
 
-class Cluster:
-    """Each fault leaves at least one worker running. The replay moves on between faults."""
+class Replay:
+    """A feed: the trained shop's later days, paced to last so many seconds."""
 
-    def __init__(self, willbuy, broker, trained, seed, seconds, env=None):
-        self.willbuy, self.broker, self.trained, self.env = willbuy, broker, trained, env
+    def __init__(self, willbuy, trained, seconds):
+        self.willbuy, self.trained = willbuy, trained
+        span = read_log([trained.data], willbuy.settings).last - trained.split
+        self._command = ["replay", trained.data, "--from", trained.since]
+        self._speed, self._process = span / SECOND / seconds, None
+        self.keep_flowing()
+
+    @property
+    def flows(self):
+        return self._process.poll() is None
+
+    def keep_flowing(self):
+        if self._process is None or not self.flows:
+            assert not self._process or self._process.poll(), "the replay ended before the faults"
+            self._process = self.willbuy.start(*self._command, "--speed", self._speed)
+
+    def check(self, cluster):
+        """Send the rest at once, and compare every prediction and the final counts."""
+        self._process.kill()
+        self._process.wait()
+        self.willbuy(*self._command)
+        messages = assert_equal_to_batch(cluster.settings, self.trained.data, self.trained.split)
+        assert_counts_equal_batch(cluster.stop(), self.trained.data)
+        return messages
+
+
+class Cluster:
+    """Each fault leaves at least one worker running. The feed moves on between faults."""
+
+    def __init__(self, willbuy, broker, feed, seed, env=None):
+        self.willbuy, self.broker, self.feed, self.env = willbuy, broker, feed, env
         self.settings, self.random = willbuy.settings, random.Random(seed)
         self.registry, self.workers = Registry(self.settings), {}
-        span = read_log([trained.data], self.settings).last - trained.split
-        self._replay = ["replay", trained.data, "--from", trained.since]
-        self._speed = span / SECOND / seconds
-        self.replay = willbuy.start(*self._replay, "--speed", self._speed)
         self.start(0)
 
     def suffer(self, names):
+        """Go through faults of the processes, and those that the feed has methods for."""
         for name in names:
             time.sleep(self.random.uniform(0.2, 1.5))
-            assert self.replay.poll() != 0, "the replay ended before the faults did"
             print(time.strftime("%H:%M:%S"), name, "with", len(self.workers), "workers", flush=True)
-            FAULTS[name](self)
-            if self.replay.poll() is not None:
-                self.replay = self.willbuy.start(*self._replay, "--speed", self._speed)
+            getattr(self if name in FAULTS else self.feed, name)()
+            self.feed.keep_flowing()
             assert not [each.output for each in self.workers.values() if each.poll() is not None]
 
-    def check(self):
-        """Send the rest at once, and compare every prediction and the final counts."""
-        self.replay.kill()
-        self.replay.wait()
-        self.willbuy(*self._replay)
-        messages = assert_equal_to_batch(self.settings, self.trained.data, self.trained.split)
+    def stop(self):
+        """Stop the workers, and give the settings of the last."""
         for number in list(self.workers)[1:]:
             assert self.workers.pop(number).stop() == 0
         [(number, last)] = self.workers.items()
         time.sleep(2)
         assert last.stop() == 0
-        assert_counts_equal_batch(self._own(number), self.trained.data)
-        return messages
+        return self._own(number)
 
     def start(self, number, env=None, ready=True):
         state = self._own(number).state
@@ -190,8 +209,7 @@ class Cluster:
         self.broker.stop()
         self.broker.start()
         count = len(published(self.settings))
-        if self.replay.poll() is None:
-            until(lambda: len(published(self.settings)) > count or self.replay.poll() is not None)
+        until(lambda: len(published(self.settings)) > count or not self.feed.flows)
 
     @fault
     def swap(self):
@@ -200,8 +218,10 @@ class Cluster:
 
     @fault
     def retrain_twice_at_once(self):
+        before = len(self.registry.names())
         for retrain in [self.willbuy.start("retrain") for _ in range(2)]:
-            assert retrain.wait(240) in (0, 1) and "Traceback" not in retrain.output, retrain.output
+            assert retrain.wait(400) == 0 or "was published" in retrain.output, retrain.output
+        assert len(self.registry.names()) == before + 2
 
     @fault
     def kill_retrain(self):

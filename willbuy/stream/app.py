@@ -65,7 +65,8 @@ def declare(app: App, worker: Worker, reporter: Reporter) -> None:
 
     @app.timer(1.0)
     async def exit_if_stuck() -> None:
-        worker.watchdog.tick(is_waiting=not worker.inputs.is_complete)
+        is_waiting = bool(worker.activity.waiting_for) or not worker.inputs.is_complete
+        worker.watchdog.tick(is_waiting=is_waiting)
 
     @app.timer(1.0)
     async def find_likely_buyers() -> None:

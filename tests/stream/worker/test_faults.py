@@ -4,7 +4,8 @@ import msgspec
 import pytest
 
 from tests.commands import Willbuy
-from tests.stream.faults import FAULTS, Cluster, sabotage
+from tests.stream.bad_traffic import TRAFFIC_FAULTS, BadTraffic
+from tests.stream.faults import FAULTS, Cluster, Replay, sabotage
 from willbuy.demo.broker import LocalBroker
 
 
@@ -16,12 +17,16 @@ def own_broker(tmp_path_factory):
 
 @pytest.fixture
 def survive(own_broker, settings, trained, tmp_path):
-    def run(names, partitions=4, seed=0, env=None):
+    def run(names, partitions=4, seed=0, env=None, bad_traffic=False):
         changes = {"brokers": own_broker.address, "partitions": partitions, "keep_versions": 999}
         with Willbuy(msgspec.structs.replace(settings, **changes), tmp_path) as willbuy:
-            cluster = Cluster(willbuy, own_broker, trained, seed, 40 * len(names) + 15, env)
+            if bad_traffic:
+                feed = BadTraffic(willbuy, trained, seed)
+            else:
+                feed = Replay(willbuy, trained, 40 * len(names) + 15)
+            cluster = Cluster(willbuy, own_broker, feed, seed, env)
             cluster.suffer(names)
-            return cluster.check()
+            return feed.check(cluster)
 
     return run
 
@@ -42,6 +47,14 @@ def test_the_suite_goes_red_when_checkpoints_lack_their_offsets(survive):
 
 
 @pytest.mark.soak
-@pytest.mark.parametrize(("seed", "partitions"), list(enumerate([4, 1, 12] * 2)))
-def test_soak(survive, seed, partitions):
+@pytest.mark.parametrize(("seed", "partitions"), list(enumerate([4, 1, 12])))
+def test_a_replay_stays_exact_through_every_fault(survive, seed, partitions):
     assert survive(random.Random(seed).sample(list(FAULTS), len(FAULTS)), partitions, seed)
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize(("seed", "partitions"), list(enumerate([4, 1, 12] * 2)))
+def test_bad_traffic_is_all_accounted_for_through_fifty_faults(survive, seed, partitions):
+    draw, names = random.Random(seed), [*FAULTS, *TRAFFIC_FAULTS]
+    names += draw.choices(TRAFFIC_FAULTS, k=50 - len(names))
+    assert survive(draw.sample(names, 50), partitions, seed, bad_traffic=True)

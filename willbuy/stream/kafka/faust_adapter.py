@@ -17,7 +17,12 @@ import faust
 import uvloop
 from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.consumer.fetcher import FetchResult, PartitionRecords
-from aiokafka.errors import IllegalStateError, KafkaError, OffsetOutOfRangeError
+from aiokafka.errors import (
+    IllegalStateError,
+    KafkaError,
+    NoOffsetForPartitionError,
+    OffsetOutOfRangeError,
+)
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP, ConsumerMessage
 
@@ -29,6 +34,8 @@ POLL_RECORDS = 12_000
 # The bytes that the broker waits for, and for how many milliseconds. While records flow it gathers
 # them, since a batch costs some 4 ms of CPU on its way to a score.
 _FLOWING, _QUIET = (2**16, 9), (1, 1000)
+
+_UNTIL_SEEK = OffsetOutOfRangeError, NoOffsetForPartitionError, IllegalStateError
 
 _NO_RECORD: dict[str, Any] = {"offset": 0, "timestamp": 0.0, "timestamp_type": 0}
 _NO_RECORD |= {"headers": None, "key": None, "checksum": None}
@@ -112,7 +119,7 @@ class _Thread(driver.AIOKafkaConsumerThread):
         for partition in seeks.keys() & consumer.assignment():
             consumer.seek(partition, seeks[partition])
             offsets[partition] = seeks[partition]
-        if not offsets:
+        if not offsets:  # A partition is read only once the intake has said from where.
             with _unless_passing():
                 consumer._coordinator.check_errors()  # Faust never looks, and would stall silently.
             return await asyncio.sleep(0.02, [])
@@ -120,7 +127,7 @@ class _Thread(driver.AIOKafkaConsumerThread):
         wait = 1000 if fetcher._fetch_max_wait_ms == _QUIET[1] else 50
         records = None
         with _unless_passing():
-            records = await consumer.getmany(timeout_ms=wait, max_records=POLL_RECORDS)
+            records = await consumer.getmany(*offsets, timeout_ms=wait, max_records=POLL_RECORDS)
         if records is None:
             return await asyncio.sleep(0.05, [])
         fetcher._fetch_min_bytes, fetcher._fetch_max_wait_ms = _FLOWING if records else _QUIET
@@ -325,9 +332,7 @@ def _unless_passing() -> Iterator[None]:
     try:
         yield
     except KafkaError as error:
-        if not (
-            is_retriable(error) or isinstance(error, OffsetOutOfRangeError | IllegalStateError)
-        ):
+        if not (is_retriable(error) or isinstance(error, _UNTIL_SEEK)):
             raise WillbuyError(
                 f"Kafka refused to be read ({error!r}). Check this user's rights."
             ) from None

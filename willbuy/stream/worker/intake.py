@@ -1,6 +1,7 @@
 """Stage one: decode the records of this worker's partitions, and append them to the session log."""
 
 import asyncio
+import logging
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -10,6 +11,7 @@ from aiokafka import TopicPartition
 
 from willbuy.engine.sessions.blocks import Block, BlockHeader
 from willbuy.engine.sessions.watermark import Watermark
+from willbuy.ingest.registry import RegistryUnavailable, SchemasNeeded
 from willbuy.schemas.settings import Settings
 from willbuy.schemas.times import MIN_TIME, parse_duration
 from willbuy.stream.kafka.faust_adapter import POLL_RECORDS, Fetched
@@ -20,6 +22,8 @@ from willbuy.stream.worker.clock import SteadyClock, monotonic_ms
 from willbuy.stream.worker.idleness import Idleness
 from willbuy.stream.worker.outbox import Outbox
 from willbuy.stream.worker.topic_changes import expired, topic_changes
+
+logger = logging.getLogger(__name__)
 
 _MAX_BLOCKS_AHEAD = 6  # of this worker's log processor
 _MAX_POLLS = 8  # in one block: this bounds the memory when records are large
@@ -161,7 +165,25 @@ class Intake:
             self._has_work.clear()
             if batch := [rest for each in waiting if (rest := self._unread(each))]:
                 batch.sort(key=lambda each: each.partition.topic != self._clicks_topic)
-                await self._append_batch(batch, readings)
+                try:
+                    await self._append_batch(batch, readings)
+                except SchemasNeeded:
+                    await self._fetch_schemas()
+                    self._seeks |= {
+                        each: reading.offset for each, reading in self._readings.items()
+                    }
+
+    async def _fetch_schemas(self) -> None:
+        """While the registry is down the records stay unread, and so hold the watermark back."""
+        try:
+            await asyncio.to_thread(self._builder.decoder.fetch_schemas)
+        except RegistryUnavailable as error:
+            if not self._outbox.activity.waiting_for:
+                logger.warning("Records wait for the schema registry. %s", error)
+            self._outbox.activity.waiting_for = str(error)
+            await asyncio.sleep(1)
+        else:
+            self._outbox.activity.waiting_for = None
 
     def _unread(self, fetched: Fetched) -> Fetched | None:
         """Cut off what the log holds already, and ask again for what went missing before it."""
