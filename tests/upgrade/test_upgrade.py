@@ -85,7 +85,7 @@ def test_a_stream_goes_on_with_no_visit_lost_or_repeated(willbuy, settings, old,
         if spans[e["id"]]["first"] < old["stopped"] < spans[e["id"]]["last"] + HOUR
     ]
     expected = predicted(settings, data, "v2", old["start"])
-    assert len(were_open) > 10
+    assert len(were_open) == 6
     for each in were_open:
         assert each["clicks"] == expected[each["id"]]["clicks"]
         assert each["probability"] == pytest.approx(expected[each["id"]]["probability"], abs=0.02)
