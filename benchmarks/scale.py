@@ -25,7 +25,7 @@ from willbuy.schemas.settings import Settings
 from willbuy.schemas.times import DAY, MINUTE
 from willbuy.stream.kafka.clients import admin, producer
 from willbuy.stream.kafka.sending import batches_of, send_all
-from willbuy.stream.session_log.manifest import LOG, read_manifest
+from willbuy.stream.session_log.manifest import LOG_TOPIC, read_manifest
 from willbuy.stream.session_log.reader import committed
 
 STEPS = ["small", "retrain", "predict", "stream", "open", "paper"]
@@ -97,7 +97,7 @@ def stream(settings: Settings, data: Path, folder: Path) -> None:
     del log
     print(f"replay: {size:,} events, {size / seconds:,.0f} a second", flush=True)
     command = willbuy(settings, "worker", "--no-live", "--port=0")
-    print(asyncio.run(time_drain(command, settings, LOG, size, ids, folder / "worker.log")))
+    print(asyncio.run(time_drain(command, settings, LOG_TOPIC, size, ids, folder / "worker.log")))
     back_at_work("A stopped worker", settings, after).kill()
     back_at_work("A killed worker", settings, after).terminate()
     empty = replace(settings, state=str(folder / "empty"))

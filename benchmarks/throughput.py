@@ -32,10 +32,11 @@ from willbuy.schemas.settings import Settings
 from willbuy.schemas.times import MAX_TIME, format_instant
 from willbuy.stream.replay.period import period_filter
 from willbuy.stream.replay.send import replay
-from willbuy.stream.session_log.manifest import LOG
+from willbuy.stream.session_log.manifest import LOG_TOPIC
 
 PROGRAMS = {
     "willbuy": "willbuy: visits, counts, predictions",
+    "streams": "Kafka Streams: visits only",
     "aiokafka": "aiokafka: read and decode only",
     "quix": "Quix Streams: visits only",
     "faust": "Plain Faust: visits only",
@@ -68,8 +69,8 @@ def run_once(program: str, given: Input, number: int, folder: Path, copies: int 
     if program == "willbuy":
         shutil.copytree(folder / "home", scratch)
         reading = replace(own, home=str(scratch), clicks_topic=clicks, buys_topic=buys)
-        command = willbuy(reading, "worker", "--no-live", "--port=0")
-        events, signs = given.events, LOG
+        command = willbuy(reading, "worker", "--port=0")
+        events, signs = given.events, LOG_TOPIC
     else:
         command = [sys.executable, "-m", f"benchmarks.peers.with_{program}", own.brokers]
         command += [clicks, buys, own.topic("predictions"), str(scratch), str(own.partitions)]

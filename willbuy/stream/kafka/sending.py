@@ -1,11 +1,13 @@
 """Send records in bulk, to the partitions that other producers would choose."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import count, repeat, takewhile
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from aiokafka import AIOKafkaProducer
+from aiokafka.errors import KafkaTimeoutError
 from aiokafka.producer.message_accumulator import BatchBuilder
 
 from willbuy.engine.kernel import Array, kernel
@@ -48,14 +50,21 @@ async def send_all(producer: AIOKafkaProducer, batches: Iterable[Batch]) -> int:
     acks, offset = [], -1
     try:
         async with patience("writing"):
-            for topic, partition, records in batches:
-                acks.append(await producer.send_batch(records, topic, partition=partition))
+            for batch in batches:
+                acks.append(await _enqueue(producer, batch))
             for ack in acks:
                 offset = (await ack).offset
             return offset
     finally:
         for ack in acks:
             ack.cancel()  # After a failure, so that asyncio does not report each one again.
+
+
+async def _enqueue(producer: AIOKafkaProducer, batch: Batch) -> Any:
+    """Wait for room. aiokafka subtracts the whole wait at each wake-up, and so gives up early."""
+    while True:
+        with suppress(KafkaTimeoutError):
+            return await producer.send_batch(batch.records, batch.topic, partition=batch.partition)
 
 
 def partitions_of(keys: Sequence[bytes], partitions: int) -> Array:
