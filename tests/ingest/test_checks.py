@@ -1,6 +1,7 @@
 import polars as pl
 import pytest
 
+from willbuy.ingest import checks
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.times import DAY, HOUR, wall_clock
 
@@ -94,3 +95,9 @@ def test_no_event_is_dropped_for_its_time_but_a_far_stray_is_moved_back(read):
         (soon, never),
     ]
     assert log.last == soon and "4 events are dated ahead" in log.report()
+
+
+def test_a_flood_of_rows_that_give_nothing_is_refused_before_its_end(read, monkeypatch):
+    monkeypatch.setattr(checks, "_HOPELESS_ROWS", 1000)
+    with pytest.raises(WillbuyError, match=r"^\d\d,\d+ rows gave no event"):
+        read({"a.jsonl": '{"session": 1, "ts": 1710410400, "item": 1}\n' + "{}\n" * 200_000})

@@ -153,3 +153,9 @@ def test_every_way_to_write_an_amount_gives_its_value(cents):
 def test_a_field_of_ids_taken_for_the_type_does_not_fill_memory():
     result = decode(*(VIEW | {"event_type": f"id{number}"} for number in range(1000)))
     assert result.ignored == 1000 and len(result.ignored_types) <= 101
+
+
+def test_an_elements_id_is_its_item_but_for_a_line_items_own():
+    order = {"session_id": "s", "time": T, "type": "order"}
+    result = decode(order | {"products": [{"id": 1}]}, order | {"line_items": [{"id": 2}, 3]})
+    assert (result.events.texts("item"), result.ignored_types) == (["1", "3"], {"(no item)": 1})

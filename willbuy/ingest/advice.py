@@ -47,7 +47,7 @@ def needs_fields(
     flags, guesses = [], {}
     for column in missing:
         setting, flag = f"{LABELS[column]}_field", flag_of(column)
-        if given := report.mapping.given(setting):
+        if (given := report.mapping.given(setting)) and not report.seen[column].any():
             flag += f" (no record has {' or '.join(map(repr, given))})"
         if guess := guess_field(column, paths):
             taken = (each for label, each in report.all_taken() if label == LABELS[column])

@@ -63,6 +63,12 @@ class RawRows:
             marks=self.marks[wanted],
         )
 
+    def best_forms(self) -> tuple[Array, Array]:
+        """Give the highest form in each row, and in each column."""
+        rows, columns = np.zeros(len(self.cells), np.uint8), np.zeros(len(COLUMNS), np.uint8)
+        _best_forms(self.cells, rows, columns)
+        return rows, columns
+
     def text_of(self, row: int, column: int) -> str:
         start, size, *_ = self.cells[row, column].item()
         return self.text[start : start + size].tobytes().decode(errors="replace")
@@ -124,6 +130,9 @@ def spread_items(text: Array, filled: FilledCells, records: Array, mapping: Mapp
     cells, owners, ranks, marks = filled
     if not len(owners):
         return RawRows(text, cells[: len(records)], records, np.zeros(len(records), bool), marks)
+    items = cells[len(records) : len(records) + len(owners), ITEM]
+    for rank in mapping.line_item_ranks:  # `id` has the lowest rank.
+        items["form"][(ranks == rank) & (items["rank"] == 1)] = ABSENT
     own = np.array([column in mapping.only_in_elements for column in range(len(COLUMNS))])
     spread = empty_cells(len(records) + len(owners))
     rows, is_further = np.empty(len(spread), np.int64), np.zeros(len(spread), bool)
@@ -203,6 +212,14 @@ def offer_column(
 ) -> None:
     for at in range(len(rows)):
         offer(text, bounds[at], bounds[at + 1], form, cells, rows[at], column, rank, placeholders)
+
+
+@kernel
+def _best_forms(cells: Cells, rows: Array, columns: Array) -> None:
+    for row in range(len(cells)):
+        for column in range(len(columns)):
+            form = cells[row, column].form
+            rows[row], columns[column] = max(rows[row], form), max(columns[column], form)
 
 
 @kernel

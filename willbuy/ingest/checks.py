@@ -44,10 +44,14 @@ def find_problems(report: Report) -> list[Finding]:
 
 
 def refuse_hopeless(report: Report) -> None:
-    """Stop early where the rest of the rows could hardly make up for the bad ones."""
-    if report.bad.total() > _HOPELESS_ROWS:
-        for finding in _bad_rows(report):
-            raise WillbuyError("\n".join([finding.text, *report.left_out(), *report.read()]))
+    """Stop early where the rest of the rows could hardly make up for those that gave nothing."""
+    problems = [each.text for each in _bad_rows(report) if report.bad.total() > _HOPELESS_ROWS]
+    empty = sum(report.ignored[cause] for cause in HARMLESS)
+    if empty > max(_HOPELESS_ROWS, 1000 * report.good_rows):
+        problems += [f"{empty:,} rows gave no event, and only {report.good_rows:,} gave one."]
+        problems += [each.text for each in _incomplete(report)]
+    if problems:
+        raise WillbuyError("\n".join([*problems, *report.left_out(), *report.read()]))
 
 
 def _level(is_worthless: bool) -> Level:

@@ -27,7 +27,7 @@ RECORD, ELEMENT = "r", "e"
 """The roots of paths: a record, and an element of its array of items."""
 
 MAX_NAMES = 200
-MAX_RANK = 2 * MAX_NAMES + 4  # with willbuy's own name, and an `id` in each array of items
+MAX_RANK = MAX_NAMES + 3  # with willbuy's own name and an element's `id`, counted from 1
 MAX_NAME_LENGTH = 200
 _OFF = "none"
 
@@ -84,10 +84,11 @@ class Mapping:
                 names.append(each.name)
                 self.only_in_own_shape |= {column} - set(REQUIRED)
             self.names.append(names)
-        if not (self.tracker or self.given("item_field")):
-            # The `id` of a line item is the line's own, and no product's.
-            arrays = [name for name in self.names[ITEMS] if "lineitem" not in plain(name)]
-            self.names[ITEM] += [f"{array}.id" for array in arrays]
+        self.line_item_ranks: list[int] = []  # the arrays in which an `id` is the line's own
+        if self.names[ITEMS] and not (self.tracker or self.given("item_field")):
+            self.names[ITEM].append(f"{self.names[ITEMS][0]}.id")
+            arrays = enumerate(reversed(self.names[ITEMS]), 1)
+            self.line_item_ranks = [rank for rank, name in arrays if "lineitem" in plain(name)]
         self._read_types()
         self.signatures: list[tuple[int, str]] = []  # the marks of a tracker, and its name
         self.nodes: dict[str, PathNode] = defaultdict(PathNode)  # by root and plain path
@@ -117,7 +118,7 @@ class Mapping:
 
     def node(self, name: str) -> PathNode:
         """Give what a record's top-level field holds."""
-        return self.nodes.get(RECORD + plain(name)) or PathNode()
+        return (self.nodes.get(RECORD + plain(name)) if plain(name) else None) or PathNode()
 
     def tracker_of(self, marks: Array) -> str | None:
         """Name the preset that a record with one of these marks needs, and lacks."""
@@ -159,7 +160,6 @@ class Mapping:
         self.ignored_on_purpose = ignored | set(map(plain, preset)) | set(self.all_kinds)
 
     def _add_paths(self) -> None:
-        self.nodes[ELEMENT].ranks[ITEM] = 1  # An element may be a bare id.
         arrays = [f"{name.lower()}." for name in self.names[ITEMS]]
         for column, names in enumerate(self.names):
             for rank, name in enumerate(reversed(names), 1):
@@ -170,6 +170,7 @@ class Mapping:
                     self.only_in_elements.add(column)
                 if column != ITEMS:
                     self._add(ELEMENT, inner[0] if inner else name).ranks[column] = rank
+        self.nodes[ELEMENT].ranks[ITEM] = self.own_rank(ITEM)  # An element may be a bare id.
 
     def _add_signatures(self) -> None:
         bits: dict[str, int] = {}

@@ -77,7 +77,12 @@ class Profile:
         name("item", np.flatnonzero(kinds == BUY)[:5])
         name("item", np.flatnonzero(IS_CLICK[kinds])[:1])
         for field, keys in (("session", clicks["session"]), ("user", links["user"])):
-            name(field, np.flatnonzero(rows[field] == (keys.mode().min() or 0))[:1])
+            name(
+                field,
+                np.flatnonzero(
+                    rows[field] == (keys.gather_every(len(keys) // 2000 + 1).mode().min() or 0)
+                )[:1],
+            )
 
     @property
     def last(self) -> int:

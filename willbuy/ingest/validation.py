@@ -21,6 +21,7 @@ from willbuy.ingest.cells import (
     RawRows,
     RowError,
 )
+from willbuy.ingest.inlining import inlined
 from willbuy.ingest.mapping import (
     COLUMN_OF,
     COLUMNS,
@@ -48,7 +49,8 @@ HARMLESS = {
 OTHER_TYPES = "(other types)"
 MAX_TYPES = 100
 
-# What becomes of a row. From _BAD on, the number also tells the column at fault.
+# What becomes of a row. A merged one gives no event, and another row of its record tells why.
+# From _BAD on, the number also tells the column at fault.
 _KEPT, _MERGED, _OTHER_TYPE, _NO_TYPE, _NO_ID, _NO_ITEM, _SWITCHED_OFF, _BAD = range(8)
 _CAUSES = {_NO_TYPE: NO_TYPE, _NO_ID: NO_ID, _NO_ITEM: NO_ITEM}
 _PAGE, _SOURCE, _MEDIUM = (COLUMN_OF[name] for name in ("page", "source", "medium"))
@@ -248,28 +250,27 @@ def _classify(
     is_own: Array,
     is_used: Array,
 ) -> None:
-    own_ranks, only_in_own_shape, is_dropped = (
-        rules.own_ranks,
-        rules.only_in_own_shape,
-        rules.is_dropped,
-    )
+    """Write each row's kind, or why it has none. Clear the cells that it does not keep."""
+    own_ranks, is_dropped = rules.own_ranks, rules.is_dropped
+    only_in_own_shape, is_off = rules.only_in_own_shape, rules.is_off
     for row in range(len(cells)):
         own = cells[row, TIME].form != ABSENT
-        for column in range(TYPE + 1):
+        for column in (SESSION, TIME, ITEM, TYPE):
             own &= cells[row, column].form == ABSENT or cells[row, column].rank == own_ranks[column]
-        for column in range(cells.shape[1] * (not own)):
-            if only_in_own_shape[column] and cells[row, column].rank == own_ranks[column]:
-                cells[row, column].form = ABSENT
+        if not own:
+            for column in range(cells.shape[1]):
+                if only_in_own_shape[column] and cells[row, column].rank == own_ranks[column]:
+                    cells[row, column].form = ABSENT
 
         kind, form = source.kind, cells[row, TYPE].form
-        if form > NUMBER:
+        if form >= WRONG_TYPE:
             fates[row] = _BAD + TYPE
         elif form >= TEXT:
             kind = kinds_of[2 * codes[row] + own]
             fates[row] = _OTHER_TYPE if kind < 0 else _KEPT
         elif not own and (source.has_types or (form != ABSENT and kind == CLICK)):
             fates[row] = _NO_TYPE
-        elif rules.is_off[kind]:
+        elif is_off[kind]:
             fates[row] = _SWITCHED_OFF
         kinds[row], is_own[row] = max(kind, 0), own
 
@@ -293,49 +294,51 @@ def _judge(
     fates: Array,
     emptied: Array,
 ) -> None:
-    is_essential, needs_item = rules.is_essential, rules.needs_item
+    """Write each row's fate, so that a record counts once. Count the values that are emptied."""
     first = 0  # the first row of this record
     for row in range(len(cells)):
         if records[row] != records[first]:
             first = row
-        kind, fate = kinds[row], fates[row]
+        fate = fates[row]
         if fate == _KEPT:
-            has_session, has_user = (
-                cells[row, SESSION].form >= NESTED,
-                TEXT <= cells[row, USER].form <= NUMBER,
-            )
-            missing = -1
-            if not (has_session or (kind == BUY and has_user)):
-                fate, missing = _NO_ID, SESSION
-            elif kind == IDENTIFY and not has_user:
-                fate, missing = _NO_ID, USER
-            elif needs_item[kind] and cells[row, ITEM].form < NESTED:
-                fate, missing = _NO_ITEM, ITEM
-            elif not TEXT <= cells[row, TIME].form <= NUMBER:
-                fate = _BAD + TIME
-            if missing >= 0 and source.rejects_missing:
-                has_array = missing == ITEM and cells[row, ITEMS].form != ABSENT
-                if is_own[row] or not (cells[row, missing].form != ABSENT or has_array):
-                    fate, cells[row, missing].form = _BAD + missing, ABSENT
-        for column in range(cells.shape[1] * (fate == _KEPT)):
-            form = cells[row, column].form
-            if form >= WRONG_TYPE and (is_essential[column] or form == GARBLED):
-                fate = _BAD + column
-                break
-        is_same_event = is_further_item[row] and fate < _BAD and fate != _NO_ITEM
-        fates[row] = _MERGED if is_same_event and (fate != _KEPT or not needs_item[kind]) else fate
-        if fates[first] >= _BAD and row > first:
-            fates[row] = _MERGED
-        elif fate >= _BAD and row > first:  # An order stands or falls with all of its items.
-            for column in range(cells.shape[1]):
-                cells[first, column] = cells[row, column]
-            fates[first + 1 : row + 1], fates[first] = _MERGED, fate
+            fate = _fate_of(cells, row, kinds[row], is_own[row], source, rules)
+        if row > first and fates[first] >= _BAD:
+            fate = _MERGED
+        elif row > first and fate >= _BAD:  # An order stands or falls with all of its items.
+            cells[first, fate - _BAD] = cells[row, fate - _BAD]
+            for other in range(first, row):
+                fates[other] = _MERGED
+            fates[first], fate = fate, _MERGED
+        elif is_further_item[row] and fate != _NO_ITEM:
+            fate = _KEPT if fate == _KEPT and rules.needs_item[kinds[row]] else _MERGED
+        fates[row] = fate
 
     for row in range(len(cells)):
-        for column in range(cells.shape[1] * (fates[row] == _KEPT)):
+        if fates[row] == _KEPT:
+            for column in range(cells.shape[1]):
+                form = cells[row, column].form
+                if form >= WRONG_TYPE or form == NOT_A_NUMBER:
+                    emptied[column] += not rules.is_essential[column] and column != ITEMS
+
+
+@inlined
+def _fate_of(cells: Cells, row: int, kind: int, is_own: bool, source: Source, rules: _Rules) -> int:
+    has_user = TEXT <= cells[row, USER].form <= NUMBER
+    if cells[row, SESSION].form < NESTED and not (kind == BUY and has_user):
+        fate, missing = _NO_ID, SESSION
+    elif kind == IDENTIFY and not has_user:
+        fate, missing = _NO_ID, USER
+    elif rules.needs_item[kind] and cells[row, ITEM].form < NESTED:
+        fate, missing = _NO_ITEM, ITEM
+    else:
+        for column in range(cells.shape[1]):
             form = cells[row, column].form
-            is_lost = form >= WRONG_TYPE or form in (NOT_A_NUMBER, NESTED)
-            emptied[column] += is_lost and not is_essential[column] and column != ITEMS
+            if form == GARBLED or (form >= WRONG_TYPE and rules.is_essential[column]):
+                return _BAD + column
+        return _KEPT if cells[row, TIME].form >= TEXT else _BAD + TIME
+    has_field = cells[row, missing].form != ABSENT
+    has_field |= missing == ITEM and cells[row, ITEMS].form != ABSENT
+    return _BAD + missing if source.rejects_missing and (is_own or not has_field) else fate
 
 
 @kernel

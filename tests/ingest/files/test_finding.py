@@ -51,6 +51,8 @@ def test_every_file_that_is_passed_over_is_named(read):
         "events.csv": ROW,
         "products.csv": f"sku,created_at\ni,{T}\n",
         "notes.md": "",
+        "shop.json": '{\n"name": "ours"\n}',
+        "clicks.csv.md5": "",
         "a.png": "",
     }
     log = read({"clicks.csv": ROW} | others)

@@ -50,6 +50,7 @@ FORMS = {
     "no last newline": str.rstrip,
     "empty rows": lambda text: "\n" + text.replace("\n", "\n\n,,,\n  \n"),
     "title": lambda text: "Shop export, 24 September 2020\nAll items\n\n" + text,
+    "comments": lambda text: "# Date: 2020-09-24\n# Source: shop\n" + text,
     "quotes": lambda text: re.sub(r"[^,\n]+", r'"\g<0>"', text),
     "spaced quotes": lambda text: re.sub(r"[^,\n]+", r' "\g<0>"', text),
     "padding": lambda text: text.replace(",", " , "),

@@ -16,8 +16,8 @@ import polars as pl
 from willbuy.engine.kernel import Array
 from willbuy.ingest.cells import RowError
 from willbuy.ingest.files.lines import full_lines
-from willbuy.ingest.files.tables import is_wanted
-from willbuy.ingest.mapping import COLUMNS, TIME, Mapping
+from willbuy.ingest.files.tables import TABLE_ROWS, is_wanted
+from willbuy.ingest.mapping import COLUMNS, TIME, USER, Mapping
 from willbuy.ingest.times import parse_times
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.events import BUY, MAX_RECORD_BYTES
@@ -66,7 +66,7 @@ class Layout:
         def likeness(row: _Line) -> tuple[int, int]:
             nodes = [mapping.node(cell) for cell in row.cells]
             fields = {column for node in nodes for column in node.ranks or [-1] * node.holds_json}
-            return len(fields), len(row.cells)
+            return sum(column <= USER for column in fields), len(row.cells)
 
         header = max(rows, key=likeness, default=_Line(0, ",", lines[:1]))
         if _has_time(header.cells).any() or likeness(header)[0] < 2:
@@ -110,7 +110,11 @@ def split_rows(
         if places and not keep.all():
             table, records = table.filter(keep), records[keep]
         table, notes = _with_ids_as_typed(table, mapping)
-        yield TextTable(table, records, errors, notes)
+        for at in range(0, max(len(records), 1), TABLE_ROWS):
+            yield TextTable(
+                table.slice(at, TABLE_ROWS), records[at : at + TABLE_ROWS], errors, notes
+            )
+            errors = []
 
 
 def _with_ids_as_typed(table: pl.DataFrame, mapping: Mapping) -> tuple[pl.DataFrame, list[str]]:
@@ -134,7 +138,7 @@ def _split_quickly(
         return None
     content, size = text.encode(), text.count("\n")
     if 8 * size > len(content):  # Most lines are blank, and each would take a row's memory.
-        places, lines = full_lines(content)
+        places, lines = full_lines(content, layout.separator.encode())
         content, records = b"\n".join([*lines, b""]), places + line
     else:
         records = np.arange(line, line + size)

@@ -14,7 +14,9 @@ from willbuy.schemas.input_settings import InputSettings
 
 _ENDING = r"\.(csv|tsv|tab|psv|txt|dat|log|jsonl?|ndjson|parquet|pq)"
 _LOG = re.compile(rf".*{_ENDING}(\.(gz|bz2|xz))?|.*(?<!\.tar)\.(gz|bz2|xz)|part-[^.]*")
-_NO_EVENTS = re.compile(r"readme|licen[cs]e|^solution\.dat|^item_properties|^category_tree")
+_NO_EVENTS = re.compile(
+    r"readme|licen[cs]e|^solution\.dat|^item_properties|^category_tree|\.(md5|sha\d+|crc)$"
+)
 _ARCHIVE = re.compile(r"(.*?)\.(7z|zip|tgz|rar|tar(\.\w+)?)")
 _UNREAD = re.compile(
     rf".*{_ENDING}\..*|.*\.(zst|lz4|snappy|avro|orc|xlsx?|ods|feather|arrow|\d+)|[^.]*\d[^.]*"

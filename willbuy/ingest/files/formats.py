@@ -23,13 +23,12 @@ from willbuy.ingest.cells import EMPTY, RawRows, bytes_array
 from willbuy.ingest.files.delimited import Layout, split_rows
 from willbuy.ingest.files.finding import LogFile
 from willbuy.ingest.files.lines import blocks_of, full_lines
-from willbuy.ingest.files.tables import is_wanted, split_table
+from willbuy.ingest.files.tables import TABLE_ROWS, is_wanted, split_table
 from willbuy.ingest.mapping import TIME, Mapping, plain
 from willbuy.ingest.records import split_records
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.events import MAX_RECORD_BYTES
 
-TABLE_ROWS = 100_000
 _DAMAGE = (OSError, EOFError, UnicodeError, zlib.error, lzma.LZMAError, PolarsError, PanicException)
 _COMPRESSED: dict[bytes, Any] = {b"\x1f\x8b": gzip, b"BZh": bz2, b"\xfd7zX": lzma}
 _FOREIGN = {
@@ -114,7 +113,7 @@ def _split_text(
             for rows in split_table(
                 _with_constants(table, file.columns, mapping), records, mapping
             ):
-                if table.width and not (is_full := rows.cells["form"].max(axis=1) > EMPTY).all():
+                if table.width and not (is_full := rows.best_forms()[0] > EMPTY).all():
                     rows = rows[is_full]
                 if _REPLACEMENT[0] in rows.text:
                     rows = replace(rows, text=bytes_array(_garbled(rows.text.tobytes())))

@@ -32,9 +32,9 @@ def blocks_of(file: IO[str]) -> Iterator[tuple[int, str]]:
         line += text.count("\n")
 
 
-def full_lines(content: bytes) -> tuple[Array, list[bytes]]:
+def full_lines(content: bytes, separator: bytes = b" ") -> tuple[Array, list[bytes]]:
     """Give the places and the text of a block's lines, but make no object for a blank one."""
-    text = np.frombuffer(content, np.uint8)
+    text = np.frombuffer(content.replace(separator, b" "), np.uint8)
     bounds = np.flatnonzero(np.append(True, text == ord("\n")))
     places = np.flatnonzero(np.maximum.reduceat(text, bounds[:-1]) > ord(" "))
     spans = zip(bounds[places].tolist(), bounds[places + 1].tolist(), strict=True)

@@ -38,6 +38,8 @@ from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.events import BUY, CLICK
 from willbuy.schemas.settings import Settings
 
+_IS_DATE_MARK = np.isin(np.arange(256), list(b"-./"))
+
 
 class Log:
     """A shop's events in time order. It can be read any number of times."""
@@ -71,7 +73,7 @@ class Log:
             # No event ties a user to a session, so a buy's user can only be its session id.
             session = pl.when(pl.col("session") == "").then("user").otherwise("session")
             events = Events.from_frame(events.to_frame().with_columns(session=session))
-        rows = (events := events.pack()).rows
+        rows = events.rows
         rows["labelled"] &= self.labelled
         strays = rows[rows["ts"].searchsorted(self.last, "right") :]  # See Profile.last.
         strays["misdated"], strays["ts"], strays["known"] = strays["ts"], self.last, self.last
@@ -150,7 +152,7 @@ class Reading:
             rows = block.rows
             _refuse_other_tracker(name, block, mapping)
             report.fields |= dict.fromkeys(block.names[:100] if len(report.fields) < 100 else ())
-            forms = rows.cells["form"].max(axis=0, initial=ABSENT)
+            forms = rows.best_forms()[1]
             present |= forms != ABSENT
             has_types |= bool(forms[TYPE] >= TEXT)
             if len(rows.cells) and not mapping.tracker:
@@ -194,9 +196,12 @@ class Reading:
 def _date_order_of(rows: RawRows) -> str:
     """Tell day from month, if this block has times that need it and shows which is which."""
     cells = rows.cells[:, TIME]
-    places = np.flatnonzero((cells["form"] == TEXT) & (cells["size"] > 10))
-    marks = rows.text[cells["start"][places, None] + [1, 2]]
-    places = places[((marks >= ord("-")) & (marks <= ord("/"))).any(axis=1)]
+    if not len(rows.text):
+        return "auto"
+    second, third = (rows.text.take(cells["start"] + at, mode="clip") for at in (1, 2))
+    places = np.flatnonzero(
+        (cells["form"] == TEXT) & (_IS_DATE_MARK[second] | _IS_DATE_MARK[third])
+    )
     if not len(places):
         return "auto"
     return evident_date_order(pl.Series([rows.text_of(row, TIME) for row in places.tolist()]))
@@ -213,8 +218,9 @@ def _may_hold_events(file: LogFile, mapping: Mapping) -> bool:
     """Tell a table of events from one of products or customers, by having a visitor and a time."""
     try:
         for block in islice(split_file(file, mapping), 1):
-            has = block.rows.cells["form"].max(axis=0, initial=ABSENT) != ABSENT
+            has = block.rows.best_forms()[1] != ABSENT
             return bool(has[TIME] and (has[SESSION] or (has[USER] and (has[ITEM] or has[TYPE]))))
-    except WillbuyError:
-        return True
+    except WillbuyError:  # A JSON object over several lines is a configuration or a schema.
+        with file.path.open("rb") as raw:
+            return raw.read(1) != b"{"
     return False

@@ -26,11 +26,13 @@ class TimeSort:
     def __init__(self, run: int = 1_000_000, piece: int = 10_000, chunk: int = 250_000) -> None:
         self._run, self._piece, self._chunk = run, piece, chunk
         self._held: list[Events] = []
+        self._is_sorted = True
         self._spilled: list[_Piece] = []
         self._file: IO[bytes] | None = None
 
     def add(self, events: Events) -> None:
         self._held.append(events)
+        self._is_sorted = False
         if sum(map(len, self._held)) < self._run:
             return
         if self._file is None:
@@ -60,8 +62,9 @@ class TimeSort:
                 yield events[:ready]
 
     def _held_pieces(self) -> Iterator[Events]:
-        if self._held:
-            self._held = [events := _in_order(self._held)]
+        if not self._is_sorted:
+            self._held, self._is_sorted = [_in_order(self._held)], True
+        for events in self._held:
             yield from (events[at : at + self._piece] for at in range(0, len(events), self._piece))
 
     def _load(self, piece: _Piece) -> Events:
@@ -74,6 +77,6 @@ class TimeSort:
 
 
 def _in_order(batches: list[Events]) -> Events:
-    events = batches[0] if len(batches) == 1 else Events.concat(batches)
+    events = Events.concat(batches)
     times = events.rows["ts"].copy()
     return events if (times[:-1] <= times[1:]).all() else events[np.argsort(times, kind="stable")]

@@ -26,6 +26,7 @@ from willbuy.ingest.mapping import COLUMNS, ELEMENT, ITEMS, RECORD, Mapping, Pat
 from willbuy.ingest.records import TOO_MANY_ITEMS, path_table, split_records
 from willbuy.schemas.events import EARLIEST, MAX_ORDER_ITEMS
 
+TABLE_ROWS = 100_000  # to split at a time
 _UUID_PARTS = ((0, 8), (8, 4), (12, 4), (16, 4), (20, 12))
 _encode_json = msgspec.json.Encoder(
     enc_hook=lambda each: getattr(each, "tolist", each.__str__)()

@@ -29,20 +29,20 @@ from willbuy.stream.replay.marks import MARK_KEY
 
 SAMPLE_RECORDS = 50_000
 _SHOWN_TYPES, _SHOWN_VISITS, _SHOWN_EVENTS = 30, 3, 12
-_MIN_ITEMS = 20
+_MIN_ITEMS, _MAX_GUESSES = 20, 5
 
 
 def check(settings: Settings, data: Sequence[Path], say: Callable[[str], None]) -> bool:
     """Tell whether a run could use the input with these settings. Nothing is changed."""
     samples = [] if data else asyncio.run(sample_inputs(settings, SAMPLE_RECORDS))
     guessed: dict[str, str] = {}
-    while True:
+    for attempt in range(_MAX_GUESSES + 1):
         tried = msgspec.structs.replace(settings, **guessed)
         try:
             log = read_unchecked(data, tried) if data else _read_samples(samples, tried)
             break
         except SettingsNeeded as error:
-            if not error.guesses or error.guesses.keys() & guessed.keys():
+            if error.guesses.items() <= guessed.items() or attempt == _MAX_GUESSES:
                 raise
             guessed |= error.guesses
             flags = " ".join(f"--{name.replace('_', '-')} {each}" for name, each in guessed.items())
