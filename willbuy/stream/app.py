@@ -69,8 +69,8 @@ def declare(app: App, worker: Worker, reporter: Reporter) -> None:
         worker.watchdog.tick(is_waiting=is_waiting)
 
     @app.timer(1.0)
-    async def find_likely_buyers() -> None:
-        await reporter.look()
+    async def count_open_visits() -> None:
+        await reporter.count_open_visits()
 
     @app.timer(1.0)
     async def probe_kafka() -> None:

@@ -152,6 +152,10 @@ class Sessions:
                 return cut(Events.concat([events, link_rows]), self.timeout).visits
         return cut(events, self.timeout, groups).visits
 
+    def with_open_visit(self) -> Array:
+        """Give the keys of all sessions that have an open visit."""
+        return self._index["key"].compress(self._index["has_visit"])
+
     def held(self, keys: Array) -> Array:
         """Keep the sessions that have an open visit."""
         return keys.compress(self._index["has_visit"][_slots(self._index, keys)])

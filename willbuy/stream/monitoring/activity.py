@@ -1,9 +1,9 @@
 """What this worker has done for its own shards since it started."""
 
 import time
-from collections import Counter, deque
+from collections import Counter
 from dataclasses import dataclass, field
-from functools import partial
+from operator import attrgetter
 
 import numpy as np
 from prometheus_client import Histogram
@@ -21,7 +21,6 @@ from willbuy.stream.monitoring.hourly import Hourly
 from willbuy.stream.monitoring.live_quality import Outcomes, Quality
 from willbuy.stream.worker.state import StepOutput
 
-_LEFT, _LEADS, _LEAD_STEPS = 200, 200, 1000
 _PRIOR_BUYERS, _PRIOR_CLICKS = 4, 1000  # a modest shop's rate, until this one has shown its own
 
 
@@ -87,6 +86,8 @@ class Activity:
     rejects: Counter[str] = field(default_factory=Counter)
     events: int = 0
     predictions: int = 0
+    in_sample: int = 0  # of the predictions
+    unlabelled: int = 0
     scores: int = 0
     ignored_types: Counter[str] = field(default_factory=Counter)
     emptied: Counter[str] = field(default_factory=Counter)  # values that were unreadable, by field
@@ -100,8 +101,6 @@ class Activity:
     quality: Quality = field(default_factory=Quality)
     outcomes: Outcomes = field(default_factory=Outcomes)  # `quality` forgets the oldest
     latency: Histogram = field(default_factory=_latency)
-    left: deque[Prediction] = field(default_factory=partial(deque, maxlen=_LEFT))
-    _leads: deque[tuple[Array, Array]] = field(default_factory=partial(deque, maxlen=_LEAD_STEPS))
 
     def note_decoded(self, records: int, decoded: Decoded) -> None:
         """Note records that the intake has put in the session log."""
@@ -125,7 +124,6 @@ class Activity:
         if any(map(len, step.events)):
             self.latency.observe(max(now - watermark.sent / 1000, 0))
         self.scores += len(step.scores)
-        self._note_leads(step)
         start = 0
         for scored in step.scored:
             self._note_ended(scored, step.predictions[start : start + len(scored.visits)])
@@ -135,26 +133,8 @@ class Activity:
             self.hourly.add_loose_buys(buys, watermark.timeout)
         self.predictions += len(step.predictions)
 
-    def take_leads(self) -> Array:
-        """Give the most promising of the sessions that were clicked since the last call."""
-        if not self._leads:
-            return np.empty(0, np.int64)
-        sessions, probability = map(np.concatenate, zip(*self._leads, strict=True))
-        self._leads.clear()
-        best: Array = sessions[np.argsort(probability, kind="stable")[-_LEADS:]]
-        return best
-
-    def _note_leads(self, step: StepOutput) -> None:
-        if step.chances:
-            self._leads.append(step.chances)
-        elif step.events:  # Without live scores, the latest clicks are all there is to go by.
-            rows = step.events[-1].rows[-_LEADS:]
-            sessions = rows["session"][rows["kind"] != BUY]
-            self._leads.append((sessions, np.ones(len(sessions))))
-
     def _note_ended(self, scored: Scored, predictions: list[Prediction]) -> None:
         self.outcomes += self.quality.add(scored, predictions)
         self.hourly.add_visits(scored)
-        spans = scored.visits.spans
-        left = scored.scores.will_buy & spans["labelled"] & (spans["stop"] == spans["split"])
-        self.left.extend(map(predictions.__getitem__, np.flatnonzero(left)[-_LEFT:].tolist()))
+        self.in_sample += sum(map(attrgetter("in_sample"), predictions))
+        self.unlabelled += int(np.count_nonzero(~scored.visits.spans["labelled"]))

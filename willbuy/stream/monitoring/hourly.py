@@ -99,19 +99,18 @@ class Hourly(msgspec.Struct):
         return round(total.longest_delay * _DELAY_MARGIN) if is_usual else 0
 
     def latest_day(self) -> VisitCounts:
-        return self._sum(self.until - DAY, self.until)
+        return _latest_day_of(self.hours)
 
     def latest_day_with_orders(self) -> VisitCounts:
-        """Sum up the latest day whose orders should all have come."""
-        if not (delay := self.buy_delay):
-            return self.latest_day()
-        # Only whole hours: the late buyers of an hour cannot be split between its visits.
-        last_start = self.until - delay - HOUR
-        return self._sum(max(last_start - DAY, self.since - 1), last_start)
+        return _latest_day_of(self.hours_with_orders())
 
-    def _sum(self, after: int, last_start: int) -> VisitCounts:
-        hours = (each for start, each in self.hours.items() if after < start <= last_start)
-        return sum((each for each in hours if each.visits), VisitCounts())
+    def hours_with_orders(self) -> dict[int, VisitCounts]:
+        """Give the hours whose orders should all have come."""
+        if not (delay := self.buy_delay):
+            return self.hours
+        # Only whole hours: the late buyers of an hour cannot be split between its visits.
+        first, last = self.since, self.until - delay - HOUR
+        return {start: each for start, each in self.hours.items() if first <= start <= last}
 
     def _add(self, start: int, counts: VisitCounts) -> None:
         self.hours[start] = self.hours.get(start, VisitCounts()) + counts
@@ -119,6 +118,12 @@ class Hourly(msgspec.Struct):
     def _forget(self) -> None:
         oldest = max(self.hours, default=0) - _KEPT
         self.hours = {start: each for start, each in self.hours.items() if start > oldest}
+
+
+def _latest_day_of(hours: dict[int, VisitCounts]) -> VisitCounts:
+    scored = {start: each for start, each in hours.items() if each.visits}
+    after = max(scored, default=0) - DAY
+    return sum((each for start, each in scored.items() if start > after), VisitCounts())
 
 
 def departs(found: int, expected: float) -> bool:

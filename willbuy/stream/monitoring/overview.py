@@ -1,22 +1,20 @@
 """All workers' summaries as one picture of the stream."""
 
-import heapq
 from collections import Counter
 from collections.abc import Iterable
-from operator import attrgetter
 
 import msgspec
 
+from willbuy.actions.lift import Lift
 from willbuy.engine.models.challenge import challenge_score
 from willbuy.engine.sessions.timeline import Totals
-from willbuy.schemas.messages import Prediction
+from willbuy.schemas.events import BUY, KINDS
 from willbuy.schemas.times import SECOND
 from willbuy.storage.rounds import Round
 from willbuy.stream.monitoring.findings import Problem, Verdict
+from willbuy.stream.monitoring.hourly import Hourly
 from willbuy.stream.monitoring.live_quality import Outcomes, Quality
-from willbuy.stream.monitoring.summaries import RECENT, Lead, Summary, newest_of, running
-
-SHOWN = 8
+from willbuy.stream.monitoring.summaries import RECENT, Replay, Summary, newest_of, running
 
 _RATE_WINDOW = 5 * SECOND
 
@@ -42,9 +40,17 @@ class Period(msgspec.Struct):
     visits: int
     predicted: float
     actual: float
-    score: float
-    max_score: float
-    swaps: list[str]  # the models that began to serve
+    score: float | None = None  # None where orders come late
+    max_score: float | None = None
+    swaps: list[str] = []  # the models that began to serve
+
+
+class Share(msgspec.Struct):
+    """Of the visits that hold an event of a kind."""
+
+    kind: str
+    latest_day: float
+    trained: float | None
 
 
 class Overview(msgspec.Struct, kw_only=True):
@@ -63,6 +69,8 @@ class Overview(msgspec.Struct, kw_only=True):
     rejects: dict[str, int]
     open_sessions: int
     time: int | None
+    replay: Replay | None
+    last_record: int | None
     last_buy: int | None
     last_prediction: int | None
     model: str | None
@@ -73,25 +81,33 @@ class Overview(msgspec.Struct, kw_only=True):
     actual: float | None
     moments: list[Moment]
     periods: list[Period]
-    likeliest: list[Lead]
-    left: list[Prediction]
+    in_sample: int  # predictions that the quality figures leave out
+    unlabelled: int
+    buy_delay: int  # how long the buy rates wait for orders that come late
+    event_mix: list[Share]
+    lift: Lift | None
     problems: list[Problem]
     notes: list[str]
 
 
 def overview(
-    summaries: list[Summary], latest_round: Round | None, verdict: Verdict, now: int
+    summaries: list[Summary],
+    latest_round: Round | None,
+    verdict: Verdict,
+    now: int,
+    lift: Lift | None = None,
 ) -> Overview:
     alive = running(summaries, now)
     newest = newest_of(alive) if alive else None
     ignored_types = _largest_first(each.ignored_types for each in summaries)
     quality = Quality.merged(each.quality for each in summaries)
-    total, moments = quality.total, _moments(summaries, now)
-    likeliest = {score.session: score for each in alive for score in each.likeliest}
-    left = {visit.id: visit for each in alive for visit in each.left}
-    for visit in left.values():  # A lead may be a second old: hours, in a fast replay.
-        if (lead := likeliest.get(visit.session)) and lead.ts < visit.ended_at:
-            del likeliest[visit.session]
+    hourly, moments = Hourly.merged(each.hourly for each in summaries), _moments(summaries, now)
+    periods = _periods_with_late_orders(hourly) if hourly.buy_delay else _periods(quality)
+    if hourly.buy_delay:
+        day = hourly.latest_day_with_orders()
+        total = Outcomes(day.labelled, day.expected, day.buyers + day.late_buyers)
+    else:
+        total = quality.total
     return Overview(
         at=now,
         workers=list(map(_running, alive)),
@@ -106,6 +122,8 @@ def overview(
         rejects=_largest_first(each.rejects for each in summaries),
         open_sessions=newest.open_sessions if newest else 0,
         time=newest.time if newest else None,
+        replay=newest.replay if newest else None,
+        last_record=max(filter(None, (each.last_record for each in summaries)), default=None),
         last_buy=max(filter(None, (each.last_buy for each in summaries)), default=None),
         last_prediction=max(filter(None, (e.last_prediction for e in summaries)), default=None),
         model=newest.model if newest else None,
@@ -115,9 +133,12 @@ def overview(
         predicted=total.expected / total.visits if total.visits else None,
         actual=total.buyers / total.visits if total.visits else None,
         moments=moments,
-        periods=_periods(quality),
-        likeliest=heapq.nlargest(SHOWN, likeliest.values(), key=attrgetter("probability")),
-        left=heapq.nlargest(SHOWN, left.values(), key=attrgetter("probability")),
+        periods=periods,
+        in_sample=sum(each.in_sample for each in summaries),
+        unlabelled=sum(each.unlabelled for each in summaries),
+        buy_delay=hourly.buy_delay,
+        event_mix=_event_mix(hourly, newest.kind_shares if newest else {}),
+        lift=lift,
         problems=verdict.problems,
         notes=verdict.notes,
     )
@@ -146,6 +167,23 @@ def _moments(summaries: list[Summary], now: int) -> list[Moment]:
         for at in moments.keys() & (lags.keys() | {at + 1 for at in lags}):
             moments[at].lag += lags.get(at, lags.get(at - 1, 0))
     return list(moments.values())
+
+
+def _event_mix(hourly: Hourly, trained: dict[str, float]) -> list[Share]:
+    day = hourly.latest_day()
+    return [
+        Share(kind.name, day.kinds.get(kind.name, 0) / day.visits, trained.get(kind.name))
+        for kind in KINDS
+        if day.visits and kind.code != BUY and (kind.name in day.kinds or trained.get(kind.name))
+    ]
+
+
+def _periods_with_late_orders(hourly: Hourly) -> list[Period]:
+    return [
+        Period(start, visits, hour.expected / visits, (hour.buyers + hour.late_buyers) / visits)
+        for start, hour in sorted(hourly.hours_with_orders().items())
+        if (visits := hour.labelled)
+    ]
 
 
 def _periods(quality: Quality) -> list[Period]:

@@ -3,13 +3,13 @@
 from contextlib import suppress
 from operator import attrgetter
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 from msgspec import field
 
 from willbuy.engine.sessions.timeline import Totals
 from willbuy.schemas.errors import WillbuyError
-from willbuy.schemas.messages import Explained, Prediction
 from willbuy.schemas.settings import Settings
 from willbuy.schemas.times import MINUTE, SECOND
 from willbuy.storage import home
@@ -24,6 +24,10 @@ MIN_RECORDS = 200
 """A summary holds the RECENT seconds, and older ones until they have this many records."""
 
 _KEPT = 64  # files of a stream, with those of workers that have stopped
+
+
+Replay = Literal["running", "finished"]
+"""A replay counts as finished until other records follow it."""
 
 
 class Second(msgspec.Struct, array_like=True):
@@ -45,12 +49,6 @@ class Partition(msgspec.Struct):
     stuck_seconds: int  # how long it has had records or a replay to go on with, and has not moved
     is_held: bool = False  # It is read up to an open transaction.
     is_offline: bool = False
-
-
-class Lead(Explained, kw_only=True):
-    """An open session that may buy, with the items of its latest clicks."""
-
-    clicked: list[str]
 
 
 class Summary(home.Document, kw_only=True):
@@ -77,6 +75,8 @@ class Summary(home.Document, kw_only=True):
     refusal: str | None
     events: int
     predictions: int
+    in_sample: int = 0  # of the predictions
+    unlabelled: int = 0
     ignored_types: dict[str, int] = field(default_factory=dict)
     emptied: dict[str, int] = field(default_factory=dict)
     totals: Totals = field(default_factory=Totals)  # of the whole stream, since it began
@@ -84,6 +84,8 @@ class Summary(home.Document, kw_only=True):
     seconds: list[Second]
     partitions: list[Partition]
     time: int | None  # event time
+    replay: Replay | None = None
+    last_record: int | None = None  # when the intake last read one
     holds_time: str  # the partition with the earliest time
     open_sessions: int
     last_buy: int | None  # in event time
@@ -94,8 +96,6 @@ class Summary(home.Document, kw_only=True):
     missed_clicks: float = 0.0  # how many clicks would usually come with those records
     hourly: Hourly = field(default_factory=Hourly)
     quality: Quality
-    likeliest: list[Lead]
-    left: list[Prediction]
 
     @property
     def lag(self) -> int:

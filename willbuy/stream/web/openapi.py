@@ -7,6 +7,7 @@ import msgspec
 
 from willbuy.schemas.messages import Explained
 from willbuy.stream.monitoring.overview import Overview
+from willbuy.stream.web.audience import AudiencePage, AudienceQuery
 from willbuy.stream.web.scoring import MAX_CLICKS
 
 MAX_BYTES = 2**18
@@ -37,8 +38,9 @@ class Clicks(msgspec.Struct):
 
 
 def description() -> dict[str, Any]:
-    (explained, clicks, overview, problem), schemas = msgspec.json.schema_components(
-        (Explained, Clicks, Overview, Refused), ref_template="#/components/schemas/{name}"
+    types = Explained, Clicks, Overview, AudiencePage, Refused
+    (explained, clicks, overview, audience, problem), schemas = msgspec.json.schema_components(
+        types, ref_template="#/components/schemas/{name}"
     )
 
     def operation(name: str, summary: str, content: object, **more: object) -> dict[str, Any]:
@@ -52,7 +54,13 @@ def description() -> dict[str, Any]:
     session = {"name": "id", "in": "path", "required": True, "schema": {"type": "string"}}
     body = {"required": True, "content": _json(clicks)}
     state, text = _json({"type": "object"}), {"text/plain": {"schema": {"type": "string"}}}
+    csv = {"text/csv": {"schema": {"type": "string"}}}
+    fields = msgspec.json.schema(AudienceQuery)["$defs"]["AudienceQuery"]["properties"]
+    query = [{"name": name, "in": "query", "schema": schema} for name, schema in fields.items()]
     reads = {
+        "/audience": operation(
+            "audience", "Who was likely to buy, and left.", _json(audience) | csv, parameters=query
+        ),
         "/sessions/{id}": operation(
             "session", "Score an open session.", _json(explained), parameters=[session]
         ),

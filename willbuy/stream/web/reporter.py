@@ -1,43 +1,33 @@
 """Sum up a worker every second, and put that in the home for the others to see."""
 
 import asyncio
-import heapq
 import logging
 import socket
 import time
 import uuid
 from collections import deque
-from operator import attrgetter, sub
+from operator import sub
 
-import msgspec
-import numpy as np
 from msgspec.structs import replace
 
-from willbuy.engine.kernel import Array
-from willbuy.engine.sessions.visits import Visits
+from willbuy.engine.sessions.watermark import Watermark
 from willbuy.schemas.times import MIN_TIME, SECOND
 from willbuy.stream.monitoring.hourly import Hourly
 from willbuy.stream.monitoring.live_quality import Quality
-from willbuy.stream.monitoring.overview import SHOWN
 from willbuy.stream.monitoring.progress import PartitionWatch, Standstill
 from willbuy.stream.monitoring.summaries import (
     HEARTBEAT,
     MIN_RECORDS,
     RECENT,
-    Lead,
     Partition,
+    Replay,
     Second,
     Summaries,
     Summary,
 )
-from willbuy.stream.web.scoring import explain
-from willbuy.stream.worker.state import WorkerState
 from willbuy.stream.worker.worker import Worker
 
 logger = logging.getLogger(__name__)
-
-_RUNNERS_UP = 100  # kept in view, for when the likeliest buy or leave
-_CLICKS_SHOWN = 4
 
 
 class Reporter:
@@ -53,27 +43,20 @@ class Reporter:
         self._serving = worker.version, worker.clock()  # and since when
         self._probed: object = None
         self._unanswered = worker.inputs.states  # Each answer of Kafka's replaces this.
-        self._watched: Array = np.empty(0, np.int64)
-        self._open_sessions, self._open_watched = 0, b""
-        self._likeliest: list[Lead] = []
+        self._open_sessions = 0
+        self._last_record: int | None = None
         self._offsets: deque[int] = deque(maxlen=3)  # at the latest looks
-        self._seen: object = None
         self._written: Summary | None = None
         self._written_at = 0.0
         self._write_failure: str | None = None
 
-    async def look(self) -> None:
-        """Find the likeliest buyers. It waits for the stream, so `beat` runs apart from it."""
-        processor, activity = self._worker.processor, self._worker.activity
+    async def count_open_visits(self) -> None:
+        """This waits for the stream, so `beat` runs apart from it."""
+        processor = self._worker.processor
         # Once more after the last block: the visits that it ends are taken out a moment later.
         self._offsets.append(processor.offset)
         if len(self._offsets) < 3 or self._offsets[0] != processor.offset:
-            await processor.access.ask(self._count_open)
-        version = self._worker.version
-        state = (self._open_watched, activity.events, version and version.name)
-        if state != self._seen:
-            self._seen, sessions = state, np.union1d(self._watched, activity.take_leads())
-            await processor.access.ask(lambda state: self._rank(state, sessions))
+            self._open_sessions = await processor.access.ask(lambda s: len(s.timeline.sessions))
 
     async def probe_kafka(self) -> None:
         """Ask Kafka if the worker has stopped asking, as it does while a write of its waits."""
@@ -126,6 +109,8 @@ class Reporter:
             refusal=worker.models.refusal,
             events=activity.events,
             predictions=activity.predictions,
+            in_sample=activity.in_sample,
+            unlabelled=activity.unlabelled,
             ignored_types=dict(activity.ignored_types),
             emptied=dict(activity.emptied),
             totals=worker.processor.totals,
@@ -133,6 +118,8 @@ class Reporter:
             seconds=list(self._seconds),
             partitions=partitions,
             time=watermark.time if watermark.time > MIN_TIME else None,
+            replay=_replay(watermark),
+            last_record=self._last_record,
             holds_time=partitions[times.index(min(times))].name,
             open_sessions=self._open_sessions,
             last_buy=buying.last if buying.last > MIN_TIME else None,
@@ -143,26 +130,7 @@ class Reporter:
             missed_clicks=activity.clicking.missed_clicks,
             hourly=Hourly.merged([activity.hourly]),  # copies, for the thread that writes them
             quality=Quality.merged([activity.quality]),
-            likeliest=self._likeliest,
-            left=heapq.nlargest(SHOWN, activity.left, key=attrgetter("probability")),
         )
-
-    def _count_open(self, state: WorkerState) -> None:
-        sessions = state.timeline.sessions
-        self._open_sessions = len(sessions)
-        self._open_watched = sessions.held(self._watched).tobytes()
-
-    def _rank(self, state: WorkerState, sessions: Array) -> None:
-        likeliest = []
-        if (version := state.served.version) and len(sessions):
-            visits = state.open_visits(sessions)
-            visits = visits[visits.spans["stop"] == visits.spans["split"]]  # with no buy yet
-            if len(visits):
-                probability = version.model.score_open(state.features(visits)).probability
-                visits = visits[np.argsort(-probability)[:_RUNNERS_UP]]
-                likeliest = _leads(state, visits[:SHOWN])
-            sessions = visits.spans["session"]
-        self._likeliest, self._watched = likeliest, sessions[:_RUNNERS_UP].copy()
 
     def _partitions(self) -> list[Partition]:
         worker = self._worker
@@ -184,6 +152,7 @@ class Reporter:
         counted = activity.events, activity.rejects.total(), activity.records
         events, rejects, records = map(sub, counted, self._counted)
         self._counted, lag = counted, sum(each.lag for each in self._partitions() if each.owned)
+        self._last_record = now if records else self._last_record
         if events or rejects or records or lag:
             self._seconds.append(Second(now, events, rejects, lag, records))
         self._forget_seconds(now)
@@ -217,13 +186,8 @@ def _timeless(summary: Summary) -> Summary:
     return replace(summary, at=0, time=None, holds_time="")
 
 
-def _leads(state: WorkerState, visits: Visits) -> list[Lead]:
-    return [
-        Lead(
-            **msgspec.structs.asdict(score),
-            clicked=visits.events[max(start, stop - _CLICKS_SHOWN) : stop].texts("item"),
-        )
-        for score, (start, stop) in zip(
-            explain(state, visits), visits.spans[["start", "split"]].tolist(), strict=True
-        )
-    ]
+def _replay(watermark: Watermark) -> Replay | None:
+    sources = [each for each in watermark.sources if each.is_open]
+    if any(each.replaying for each in sources):
+        return "running"
+    return "finished" if watermark.marks and not any(e.ends_unmarked for e in sources) else None

@@ -40,6 +40,10 @@ def explain(state: WorkerState, visits: Visits) -> list[Explained]:
 
 
 def open_session(state: WorkerState, session: str) -> Explained:
+    return explain(state, open_visit(state, session))[0]
+
+
+def open_visit(state: WorkerState, session: str) -> Visits:
     _version(state)
     if not len(visits := state.open_visits(_key(session))):
         raise Refusal(
@@ -48,7 +52,7 @@ def open_session(state: WorkerState, session: str) -> Explained:
             "The session has no open visit: it has ended, its first click has not arrived, or it "
             f"has over {LIVE_EVENTS:,} events.",
         )
-    return explain(state, visits)[0]
+    return visits
 
 
 class PostedClicks:

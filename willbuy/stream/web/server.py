@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import partial
 from importlib.resources import files
+from pathlib import PurePath
 
 import msgspec
 from aiohttp import web
@@ -15,16 +16,28 @@ from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from willbuy.schemas.errors import WillbuyError
-from willbuy.schemas.messages import Explained
 from willbuy.schemas.settings import Settings
+from willbuy.stream.audience import read_audience
 from willbuy.stream.monitoring.examination import examine
 from willbuy.stream.monitoring.metrics import Metrics
 from willbuy.stream.monitoring.overview import Overview
 from willbuy.stream.monitoring.summaries import Summary
-from willbuy.stream.web.guards import Allowance, Connections, Refusal, check_caller
+from willbuy.stream.web.audience import (
+    FRESH_SECONDS,
+    PAGING_SECONDS,
+    AudienceQuery,
+    EventsQuery,
+    hand_out,
+    page_of,
+    parse_query,
+    read_events,
+)
+from willbuy.stream.web.guards import MAX_WAITING, Allowance, Connections, Refusal, check_caller
+from willbuy.stream.web.lookups import Lookups
 from willbuy.stream.web.openapi import MAX_BYTES, Refused, description
 from willbuy.stream.web.reporter import Reporter
 from willbuy.stream.web.scoring import PostedClicks, open_session
+from willbuy.stream.web.visitors import Census, describe_visit
 from willbuy.stream.worker.state import WorkerState
 from willbuy.stream.worker.worker import Worker
 
@@ -33,12 +46,16 @@ logger = logging.getLogger(__name__)
 _WAIT_SECONDS = 5
 _DEADLINE = web.RequestKey("deadline", float)
 _REQUEST_SECONDS = 0.0003  # about what aiohttp spends on a request
-_PAGES = {
-    "/": ("index.html", "text/html"),
-    "/dashboard.css": ("dashboard.css", "text/css"),
-    "/dashboard.js": ("dashboard.js", "text/javascript"),
-    "/charts.js": ("charts.js", "text/javascript"),
-}
+_SCRIPTS = ("audience", "cards", "charts", "dashboard", "elements", "requests", "visitor", "words")
+_FILES = (
+    "dashboard.css",
+    "vendor/uplot/uPlot.iife.min.js",
+    "vendor/uplot/uPlot.min.css",
+    *(f"{name}.js" for name in _SCRIPTS),
+)
+_PAGES = {"/": "index.html"} | {f"/{name}": name for name in _FILES}
+_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
+_SLOW = ("/audience", "/dashboard/events", "/dashboard/visitors")
 _PROBES = ("/healthz", "/readyz")
 _HEADERS = {
     "Cache-Control": "no-store",
@@ -52,6 +69,7 @@ class Server:
     """It answers from the moment the port is bound, and has all to say once `reporter` is set."""
 
     _worker: Worker
+    _census: Census
 
     def __init__(self, settings: Settings, listener: socket.socket) -> None:
         self._listener, self._settings = listener, settings
@@ -59,6 +77,8 @@ class Server:
         self._url = f"http://{f'[{host}]' if ':' in host else host}:{self._port}/"
         self._reporter: Reporter | None = None
         self._posted, self._connections = PostedClicks(settings), Connections()
+        self._lookups = Lookups(settings)
+        self._slow_callers = 0
         # Apart, so that a flood of one kind leaves the others their turn.
         self._scoring, self._watching = Allowance(1 / 3), Allowance(1 / 10)
         self._probing, self._refusing = Allowance(1 / 20), Allowance(1 / 20)
@@ -66,6 +86,7 @@ class Server:
     def report(self, worker: Worker) -> Reporter:
         """Begin to tell of the worker, which has recovered its state."""
         self._worker, self._reporter = worker, Reporter(worker, self._url, self._port)
+        self._census = Census(worker, Allowance(1 / 10))
         return self._reporter
 
     @asynccontextmanager
@@ -77,6 +98,10 @@ class Server:
         app.router.add_get("/readyz", self._readiness)
         app.router.add_get("/metrics", self._metrics)
         app.router.add_get("/overview", self._overview)
+        app.router.add_get("/audience", self._audience)
+        app.router.add_get("/dashboard/visitors", self._visitors)
+        app.router.add_get("/dashboard/visit", self._visit)
+        app.router.add_get("/dashboard/events", self._events)
         app.router.add_get("/openapi.json", self._openapi)
         for path in _PAGES:
             app.router.add_get(path, self._page)
@@ -132,7 +157,16 @@ class Server:
         request[_DEADLINE] = asyncio.get_running_loop().time() + _WAIT_SECONDS
         async with allowance.turn():
             allowance.spend(_REQUEST_SECONDS)
+            if request.path not in _SLOW:
+                return await handler(request)
+        # These wait for work that is limited by itself, and must not keep the others waiting.
+        if self._slow_callers >= MAX_WAITING:
+            raise Refusal(429, "busy", f"{MAX_WAITING} requests are waiting.")
+        self._slow_callers += 1
+        try:
             return await handler(request)
+        finally:
+            self._slow_callers -= 1
 
     async def _session(self, request: web.Request) -> web.Response:
         return await self._explain(
@@ -143,8 +177,35 @@ class Server:
         body = await request.read()
         return await self._explain(request, lambda state: self._posted.score(state, body))
 
+    async def _visit(self, request: web.Request) -> web.Response:
+        session = request.query.get("session", "")
+        return await self._explain(request, lambda state: describe_visit(state, session))
+
+    async def _visitors(self, _: web.Request) -> web.Response:
+        self._started()
+        return _json(await self._census.visitors())
+
+    async def _audience(self, request: web.Request) -> web.Response:
+        query = parse_query(request.query, AudienceQuery)
+        choice = query.since, query.top, query.min_probability
+        max_age = PAGING_SECONDS if query.offset and query.format == "json" else FRESH_SECONDS
+        audience = await self._lookups.ask(read_audience, *choice, max_age=max_age)
+        async with self._watching.turn():
+            if query.format == "json":
+                return _json(self._watching.charged(page_of, audience, query))
+            text = await asyncio.to_thread(
+                self._watching.charged, hand_out, self._settings, audience
+            )
+        headers = {"Content-Disposition": 'attachment; filename="audience.csv"'}
+        return web.Response(body=text, content_type="text/csv", charset="utf-8", headers=headers)
+
+    async def _events(self, request: web.Request) -> web.Response:
+        query = parse_query(request.query, EventsQuery)
+        visit = query.session, query.ended_at
+        return _json(await self._lookups.ask(read_events, *visit, max_age=FRESH_SECONDS))
+
     async def _explain(
-        self, request: web.Request, work: Callable[[WorkerState], Explained]
+        self, request: web.Request, work: Callable[[WorkerState], object]
     ) -> web.Response:
         self._started()
         asked = self._worker.processor.access.ask(lambda state: self._scoring.charged(work, state))
@@ -185,8 +246,11 @@ class Server:
         return _json(self._watching.charged(description))
 
     async def _page(self, request: web.Request) -> web.Response:
-        name, kind = _PAGES[request.path]
-        body = (files(__package__) / "static" / name).read_bytes()
+        name = _PAGES[request.path]
+        body, kind = (
+            (files(__package__) / "static" / name).read_bytes(),
+            _TYPES[PurePath(name).suffix],
+        )
         return web.Response(body=body, content_type=kind, charset="utf-8")
 
     def _started(self) -> Reporter:

@@ -38,7 +38,6 @@ class StepOutput:
     scores: list[Score] = field(default_factory=list)
     rejects: list[Reject] = field(default_factory=list)
     loose_buys: list[Array] = field(default_factory=list)  # rows of buys that are in no visit
-    chances: tuple[Array, Array] | None = None  # the sessions and probabilities of `scores`
 
 
 class WorkerState:
@@ -80,7 +79,6 @@ class WorkerState:
             if len(visits):
                 scores = version.model.score_open(self.features(visits))
                 output.scores = version.scores(visits, scores)
-                output.chances = visits.spans["session"], scores.probability
 
     def open_visits(self, sessions: Array) -> Visits:
         """Give the latest open visit of each session that has one."""

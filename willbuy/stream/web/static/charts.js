@@ -1,64 +1,71 @@
-// Elements and line charts. Strings only ever become text nodes, so an id cannot become markup.
+// Line charts, drawn by uPlot. The legend gives the values under the pointer.
 
-const LEFT = 40, TOP = 14;
+import { byId } from "./elements.js";
 
-export function element(tag, className, ...children) {
-  const made = document.createElement(tag);
-  if (className) made.className = className;
-  made.append(...children);
-  return made;
+const HEIGHT = 170;
+const colour = (name) => () => getComputedStyle(document.body).getPropertyValue(`--${name}`);
+
+// `lines` are up to two { label, value }, where `value` words a number. `tick` words the axis.
+// The result draws times (in ms) with a list of values for each line, and [time, label] marks.
+export function lineChart(name, { lines, tick, time, least }) {
+  const holder = byId(name), grid = { stroke: colour("line"), width: 1 };
+  const axis = { stroke: colour("quiet"), grid, ticks: grid, font: "11px system-ui" };
+  let marks = [];
+  const options = {
+    width: 300,
+    height: HEIGHT,
+    ms: 1,
+    tzDate: (ms) => uPlot.tzDate(new Date(ms), "Etc/UTC"),
+    padding: [14, 16, 0, 0],
+    cursor: { y: false, drag: { x: false } },
+    scales: { y: { range: (_, low, high) => [Math.min(low, 0), Math.max(high * 1.05, least)] } },
+    axes: [
+      { ...axis, size: 40, space: 70 },
+      { ...axis, size: 46, values: (_, levels) => levels.map((level) => tick(level)) },
+    ],
+    series: [
+      { label: "UTC", value: inLegend(time) },
+      ...lines.map(({ label, value }, at) => ({
+        label,
+        value: inLegend(value),
+        stroke: colour(at ? "second" : "first"),
+        width: 2,
+        points: { show: (plot) => plot.data[0].length < 3 },
+      })),
+    ],
+    hooks: { draw: [(plot) => drawMarks(plot, marks)] },
+  };
+  const plot = new uPlot(options, [[], ...lines.map(() => [])], holder);
+  new ResizeObserver(() => {
+    if (holder.clientWidth) plot.setSize({ width: holder.clientWidth, height: HEIGHT });
+  }).observe(holder);
+
+  return (times, values, newMarks = []) => {
+    holder.hidden = !times.length;
+    marks = newMarks;
+    plot.setData([times, ...values]);
+  };
 }
 
-function shape(tag, attributes, ...children) {
-  const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
-  made.append(...children);
-  return made;
+// With no pointer on the chart, the legend gives the latest values.
+function inLegend(words) {
+  return (plot, pointed, series) => {
+    const value = pointed ?? plot.data[series]?.at(-1);
+    return value == null ? "–" : words(value);
+  };
 }
 
-// Round values that enclose zero and `values`. A slight dip under zero gets no step of its own.
-function ticks(values, least, steps) {
-  const low = Math.min(0, ...values), high = Math.max(least, ...values);
-  const rough = (high - low) / steps, power = 10 ** Math.floor(Math.log10(rough));
-  const step = power * [1, 2, 5, 10].find((each) => each * power >= rough);
-  const first = Math.floor(low / step + 0.1), last = Math.ceil(high / step);
-  return Array.from({ length: last - first + 1 }, (_, at) => (first + at) * step);
-}
-
-// `lines` maps up to two names to a value for each of `times`. `marks` are [time, label] pairs.
-export function chart(width, options) {
-  const { times, lines, least, value, time, marks = [], height = 172, steps = 5 } = options;
-  const levels = ticks(Object.values(lines).flat(), least, steps), floor = height - (time ? 22 : 6);
-  const x = (at) => LEFT + ((width - LEFT) * (at - times[0])) / (times.at(-1) - times[0] || 1);
-  const y = (at) => floor - ((floor - TOP) * (at - levels[0])) / (levels.at(-1) - levels[0]);
-  const label = (text, x, y, anchor) => shape("text", { x, y, "text-anchor": anchor }, text);
-  const svg = shape("svg", { height, role: "img", "aria-label": Object.keys(lines).join(" and ") });
-  const legend = element("div", "legend");
-
-  for (const level of levels) {
-    svg.append(
-      shape("line", { class: "grid", x1: LEFT, x2: width, y1: y(level), y2: y(level) }),
-      label(value(level), LEFT - 6, y(level) + 4, "end"),
-    );
-  }
-  if (time) {
-    svg.append(
-      label(time(times[0]), LEFT, height - 2, "start"),
-      label(time(times.at(-1)), width, height - 2, "end"),
-    );
-  }
+function drawMarks(plot, marks) {
+  const { ctx, bbox } = plot, ratio = devicePixelRatio;
+  ctx.save();
+  ctx.strokeStyle = ctx.fillStyle = colour("quiet")();
+  ctx.setLineDash([3 * ratio, 3 * ratio]);
+  Object.assign(ctx, { lineWidth: ratio, textAlign: "center", textBaseline: "bottom" });
   let labelled = Infinity;
-  for (const [at, name] of marks.toReversed()) {
-    svg.append(shape("line", { class: "swap", x1: x(at), x2: x(at), y1: TOP - 2, y2: floor }));
-    if (labelled - x(at) > 28) svg.append(label(name, (labelled = x(at)), TOP - 5, "middle"));
+  for (const [time, label] of marks.toReversed()) {
+    const x = plot.valToPos(time, "x", true);
+    ctx.stroke(new Path2D(`M ${x} ${bbox.top} v ${bbox.height}`));
+    if (labelled - x > 28 * ratio) ctx.fillText(label, (labelled = x), bbox.top);
   }
-  Object.entries(lines).forEach(([name, values], index) => {
-    const colour = index ? "second" : "first";
-    const points = values.map((each, at) => `${x(times[at])},${y(each)}`);
-    // The first point twice, so that a lone one shows as a dot.
-    svg.append(shape("polyline", { class: colour, points: [points[0], ...points].join(" ") }));
-    legend.append(element("span", colour, `● ${name}`));
-  });
-  if (marks.length) legend.append(element("span", "quiet", "┆ model swap"));
-  return element("div", "", legend, svg);
+  ctx.restore();
 }
