@@ -48,6 +48,10 @@ REFUSED = {
     "unknown session": ("/sessions/nobody", None, 404, "not_open"),
     "long id": ("/sessions/" + "x" * 513, None, 400, "512 bytes"),
     "NUL": ("/sessions/a%00", None, 400, "NUL"),
+    "bad period": ("/audience?since=lately", None, 400, "a duration like 24h"),
+    "long page": ("/audience?limit=1001", None, 400, "limit"),
+    "no number": ("/audience?min_probability=nan", None, 400, "min_probability"),
+    "unknown parameter": ("/audience?tpo=3", None, 400, "tpo"),
     "unknown path": ("/nothing", None, 404, "openapi.json"),
     "wrong method": ("/score", None, 405, "method_not_allowed"),
     "broken JSON": ("/score", b'{"clicks":[', 400, "truncated"),
@@ -162,7 +166,8 @@ def test_a_taken_port_or_an_open_address_without_a_token_stops_before_kafka(will
 def test_a_token_guards_all_that_tells_of_the_shop(willbuy, settings, page):
     site = Site(willbuy, token="sésame").ready()
     right = f"Bearer {'sésame'.encode().decode('latin-1')}"
-    for path, status in {"/overview": 200, "/metrics": 200, "/sessions/1": 503}.items():
+    guarded = {"/overview": 200, "/metrics": 200, "/sessions/1": 503, "/audience?top=0": 400}
+    for path, status in (guarded | {"/dashboard/visitors": 200}).items():
         assert site.ask(path)[0] == site.ask(path, Authorization="Bearer s")[0] == 401
         assert site.ask(path, Authorization=right, Host="shop.example")[0] == status
     assert site.ask("/score", {"clicks": [CLICK]})[0] == 401

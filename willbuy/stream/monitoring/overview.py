@@ -85,6 +85,7 @@ class Overview(msgspec.Struct, kw_only=True):
     unlabelled: int
     buy_delay: int  # how long the buy rates wait for orders that come late
     event_mix: list[Share]
+    has_holdout: bool
     lift: Lift | None
     problems: list[Problem]
     notes: list[str]
@@ -138,6 +139,7 @@ def overview(
         unlabelled=sum(each.unlabelled for each in summaries),
         buy_delay=hourly.buy_delay,
         event_mix=_event_mix(hourly, newest.kind_shares if newest else {}),
+        has_holdout=any(each.has_holdout for each in alive),
         lift=lift,
         problems=verdict.problems,
         notes=verdict.notes,

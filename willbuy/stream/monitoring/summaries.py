@@ -68,6 +68,7 @@ class Summary(home.Document, kw_only=True):
     write_failure: str | None = None  # of this summary
     missing_topics: tuple[str, ...] = ()
     timeout: int = 0
+    has_holdout: bool = False
     model: str | None
     model_created: int | None
     serving_since: int = 0

@@ -102,6 +102,7 @@ class Reporter:
             write_failure=self._write_failure,
             missing_topics=missing if inputs.states is not self._unanswered else (),
             timeout=watermark.timeout,
+            has_holdout=worker.settings.holdout_share > 0,
             model=version.name if version else None,
             model_created=version.manifest.created if version else None,
             serving_since=self._serving[1] if version is self._serving[0] else worker.clock(),

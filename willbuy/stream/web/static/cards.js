@@ -83,12 +83,8 @@ function showMix(seen) {
   put("mix", note(meaning), table(["Kind", "Latest day", "In training"], rows));
 }
 
-export function showLiftCard(isShown) {
-  if (isShown) byId("lift-card").hidden = false;
-}
-
-function showLift({ lift, at }) {
-  showLiftCard(lift);
+function showLift({ lift, has_holdout, at }) {
+  byId("lift-card").hidden = !lift && !has_holdout;
   if (!lift) return put("lift", note("There is a holdout. Run `willbuy lift` to compare with it."));
   const row = (name, { acted_on, holdout, gain, interval }, words) => [
     name,

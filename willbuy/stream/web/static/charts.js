@@ -16,11 +16,11 @@ export function lineChart(name, { lines, tick, time, least }) {
     height: HEIGHT,
     ms: 1,
     tzDate: (ms) => uPlot.tzDate(new Date(ms), "Etc/UTC"),
-    padding: [14, 16, 0, 0],
+    padding: [14, 28, 0, 0],
     cursor: { y: false, drag: { x: false } },
     scales: { y: { range: (_, low, high) => [Math.min(low, 0), Math.max(high * 1.05, least)] } },
     axes: [
-      { ...axis, size: 40, space: 70 },
+      { ...axis, size: 28, space: 76, values: timeTicks },
       { ...axis, size: 46, values: (_, levels) => levels.map((level) => tick(level)) },
     ],
     series: [
@@ -45,6 +45,14 @@ export function lineChart(name, { lines, tick, time, least }) {
     marks = newMarks;
     plot.setData([times, ...values]);
   };
+}
+
+// The date at midnight, else the time of day.
+function timeTicks(plot, times, axis, space, step) {
+  return times.map((time) => {
+    const text = new Date(time).toISOString();
+    return time % 864e5 ? text.slice(11, step < 6e4 ? 19 : 16) : text.slice(0, 10);
+  });
 }
 
 // With no pointer on the chart, the legend gives the latest values.

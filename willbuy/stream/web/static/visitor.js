@@ -1,6 +1,6 @@
 // The visitors who are on the site, and the dialog that shows one of them or of the audience.
 
-import { showLiftCard, tile } from "./cards.js";
+import { tile } from "./cards.js";
 import { bar, byId, element, id, ids, note, put, replace, table } from "./elements.js";
 import { ask, settle } from "./requests.js";
 import { NO_MODEL, amount, duration, instant, percent, timeOfDay, whole } from "./words.js";
@@ -27,13 +27,12 @@ export function onRowClick(name, open) {
 
 export function showVisitors(now) {
   const about = now.is_sample ? "about " : "", hasModel = now.expected_orders != null;
-  const open = `clicked in the last ${duration(now.active_for)}; ${whole(now.open_visits)} visits are open`;
+  const open = `clicked in the last ${duration(now.active_for)}, of ${whole(now.open_visits)} open visits`;
   tile("active", about + whole(now.active), open);
   if (hasModel) tile("orders", about + now.expected_orders.toFixed(1), "the sum of their chances to order");
   else tile("orders", "–", "needs a model");
   if (now.expected_revenue == null) tile("revenue", "–", "needs open visits with prices, and a model");
   else tile("revenue", about + whole(now.expected_revenue), "each chance times its cart or likely basket");
-  showLiftCard(now.likeliest.some((score) => score.holdout != null));
 
   if (!now.likeliest.length) {
     const none = now.open_visits ? "Every open visit has an order." : "No visit is open.";
