@@ -56,7 +56,8 @@ def _lines(seen: "Overview") -> Iterator[str]:
         totals = seen.totals
         rows["Arrivals"] = (
             f"{totals.late:,} late, {totals.corrected:,} corrected from the future, "
-            f"{totals.backfilled:,} backfilled, {totals.repeated:,} repeated"
+            f"{totals.backfilled:,} backfilled, {totals.repeated:,} repeated, "
+            f"{totals.stray_context:,} pages and steps in no visit"
         )
         rows["Rejected"], rows["Ignored"] = _counts(seen.rejects), _counts(seen.ignored_types)
         rows["Emptied"] = _counts(seen.emptied)

@@ -51,7 +51,9 @@ def test_one_page_and_one_command_cover_both_workers(willbuy, settings, trained,
     def replay(*period):
         events = int(willbuy("replay", trained.data, *period).stdout.split()[1].replace(",", ""))
         totals.append(totals[-1] + events)
-        until(lambda: (seen := two.get("/overview"))["events"] == totals[-1] and not seen["lag"])
+        until(
+            lambda: (it := two.get("/overview"))["events"] + it["totals"]["repeated"] == totals[-1]
+        )
         until(lambda: not two.get("/overview")["open_sessions"])
 
     # The first day is in sample for v1, and v2 has seen nothing of the second replay.

@@ -45,6 +45,9 @@ class Metrics:
             "backfilled": totals.backfilled,
         }
         mistimed = {"late": totals.late, "corrected": totals.corrected}
+        yield CounterMetricFamily(
+            "willbuy_stream_stray_context", "Context events in no visit.", totals.stray_context
+        )
         for name, meaning, label, counts in (
             ("rejects", "Records refused.", "reason", summary.rejects),
             ("ignored_by_type", "Records ignored.", "type", summary.ignored_types),

@@ -21,7 +21,7 @@ MAX_SCORED = 10_000
 """With more open visits than this, a random sample stands for them."""
 
 _ACTIVE = 10 * MINUTE  # Most visitors who are silent for longer have left.
-_LISTED = 10
+_LISTED = 8
 _SLICE = 250  # visits that are scored between two steps of the stream
 _FRESH = SECOND // 2
 

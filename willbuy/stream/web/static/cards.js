@@ -122,6 +122,7 @@ function showRecords({ rejects, ignored_types, emptied, totals }) {
     ["Late", "over a timeout after their time", totals.late],
     ["Corrected", "dated in the future", totals.corrected],
     ["Backfilled", "over a day old: for the next model", totals.backfilled],
+    ["In no visit", "pages and steps with no click near them", totals.stray_context],
     ["Repeated", "counted once", totals.repeated],
   ].flatMap(([fate, which, count]) => (count ? [[fate, which, whole(count)]] : []));
   put("records", rows.length ? table(["What", "Which", "Count"], rows) : note("None so far."));
