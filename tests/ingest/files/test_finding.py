@@ -119,6 +119,14 @@ def test_decimals_and_uuids_in_parquet_give_the_ids_usual_text(tmp_path):
     assert events["session", "item", "price"].rows() == [(str(session), str(10**18), 10)]
 
 
+def test_numbers_beside_json_text_give_the_ids_usual_text_too(tmp_path):
+    user = pl.Series([decimal.Decimal(42)], dtype=pl.Decimal(38, 9))
+    columns = {"session": [7.0], "^ts$": [T], "user": user, "details": ['{"sku": 1}']}
+    pl.DataFrame(columns).write_parquet(tmp_path / "a.parquet")
+    events = next(read_log([tmp_path], Settings(item_field="details.sku")).frames())
+    assert events["session", "user", "item"].rows() == [("7", "42", "1")]
+
+
 @pytest.mark.parametrize("start", [ROW, f'{{"session": "s", "ts": {T}, "item": 1}}\n'])
 @pytest.mark.parametrize("blank", ["\n", " \n"])
 def test_blank_lines_take_no_memory_and_keep_the_numbering(read, start, blank):

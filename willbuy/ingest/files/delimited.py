@@ -16,7 +16,7 @@ import polars as pl
 from willbuy.engine.kernel import Array
 from willbuy.ingest.cells import RowError
 from willbuy.ingest.files.lines import full_lines
-from willbuy.ingest.files.tables import TABLE_ROWS, is_wanted
+from willbuy.ingest.files.tables import TABLE_ROWS, wanted_columns
 from willbuy.ingest.mapping import COLUMNS, TIME, USER, Mapping
 from willbuy.ingest.times import parse_times
 from willbuy.schemas.errors import WillbuyError
@@ -91,7 +91,7 @@ def split_rows(
 ) -> Iterator[TextTable]:
     """Split blocks of whole rows, each given with the number of its first line."""
     above, width = layout.above, len(layout.names)
-    places = {name: at for at, name in enumerate(layout.names) if is_wanted(name, mapping)}
+    places = wanted_columns(layout.names, mapping)
     wanted = [*places.values(), width]
     for line, text in blocks:
         text, line, above = text.split("\n", above)[-1], line + above, 0

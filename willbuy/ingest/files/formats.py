@@ -23,7 +23,7 @@ from willbuy.ingest.cells import EMPTY, RawRows, bytes_array
 from willbuy.ingest.files.delimited import Layout, split_rows
 from willbuy.ingest.files.finding import LogFile
 from willbuy.ingest.files.lines import blocks_of, full_lines
-from willbuy.ingest.files.tables import TABLE_ROWS, is_wanted, split_table
+from willbuy.ingest.files.tables import TABLE_ROWS, split_table, wanted_columns
 from willbuy.ingest.mapping import TIME, Mapping, plain
 from willbuy.ingest.records import split_records
 from willbuy.schemas.errors import WillbuyError
@@ -82,7 +82,9 @@ def split_frame(
 ) -> Iterator[Block]:
     names, size = frame.collect_schema().names(), frame.select(pl.len()).collect().item()
     paths = paths_in(frame.head(1).collect().row(0, named=True)) if size else names
-    frame = frame.select(pl.selectors.by_name([name for name in names if is_wanted(name, mapping)]))
+    frame = frame.select(
+        **{name: pl.nth(at) for name, at in wanted_columns(names, mapping).items()}
+    )
     for start in range(0, size, TABLE_ROWS):
         records = np.arange(start, min(size, start + TABLE_ROWS)) + first_row
         table = _with_constants(frame.slice(start, TABLE_ROWS).collect(), constants, mapping)

@@ -1,6 +1,6 @@
 """Tables, split into cells: CSV's columns, Parquet files and data frames."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -41,10 +41,14 @@ class _Values(NamedTuple):
     values: pl.Series
 
 
-def is_wanted(name: str, mapping: Mapping) -> bool:
-    """Tell whether a column may hold a field."""
-    node = mapping.node(name)
-    return bool(node.ranks) or node.has_children or plain(name) == "date"
+def wanted_columns(names: Sequence[str], mapping: Mapping) -> dict[str, int]:
+    """Give the places of the columns that may hold a field, by names that are no polars patterns."""
+    nodes = map(mapping.node, names)
+    return {
+        name.lstrip("^"): at
+        for at, (name, node) in enumerate(zip(names, nodes, strict=True))
+        if node.ranks or node.has_children or plain(name) == "date"
+    }
 
 
 def split_table(table: pl.DataFrame, records: Array, mapping: Mapping) -> Iterator[RawRows]:
@@ -54,7 +58,7 @@ def split_table(table: pl.DataFrame, records: Array, mapping: Mapping) -> Iterat
     found = [each for column in table for each in walk.values(RECORD + plain(column.name), column)]
     if any(each.node.holds_json and _is_json(each.values) for each in found):
         # Some of it is JSON already, and only the scanner looks into that.
-        flat = [_as_text(each, False)[0] if not each.dtype.is_nested() else each for each in table]
+        flat = list(map(_for_json, table))
         yield from split_records(
             pl.DataFrame(flat).write_ndjson().encode().splitlines(), records, mapping
         )
@@ -168,6 +172,13 @@ class _Walk:
 
 def _is_json(values: pl.Series) -> bool:
     return values.dtype == pl.String and bool(values.str.contains(r"^\s*[\[{]").any())
+
+
+def _for_json(values: pl.Series) -> pl.Series:
+    if values.dtype.is_nested() or values.dtype.is_float():
+        return values
+    texts, form = _as_text(values, False)
+    return texts.str.replace(r"\.0+$", "") if form == NUMBER else texts
 
 
 def _as_text(values: pl.Series, is_id: bool) -> tuple[pl.Series, int]:
