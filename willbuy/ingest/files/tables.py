@@ -42,7 +42,7 @@ class _Values(NamedTuple):
 
 
 def wanted_columns(names: Sequence[str], mapping: Mapping) -> dict[str, int]:
-    """Give the places of the columns that may hold a field, by names that are no polars patterns."""
+    """Give the places of the columns that may hold a field, by names that are safe in polars."""
     nodes = map(mapping.node, names)
     return {
         name.lstrip("^"): at
