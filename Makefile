@@ -1,5 +1,5 @@
 # Every target installs what it needs into .venv, at the versions in constraints.txt.
-# Needs Python 3.11 or newer, and Java 17 or newer for the local Kafka.
+# Needs Python 3.11 to 3.14, and Java 17 or newer for the local Kafka.
 
 PYTHON ?= python3
 # `make test EXTRAS=dev,nn` also installs torch, and so runs the tests of the networks.
@@ -38,7 +38,8 @@ constraints: | $(BIN)/pip
 		--no-header --no-annotate --quiet --output-file constraints.txt $(ARGS)
 
 $(BIN)/pip:
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("willbuy needs Python 3.11 or newer. Name one: make PYTHON=python3.12")'
+	@$(PYTHON) -c 'import sys; (3, 11) <= sys.version_info < (3, 15) or sys.exit("willbuy needs Python 3.11 to 3.14. Name one: make PYTHON=python3.12")'
+	@[ "$$(uname -sm)" != "Darwin x86_64" ] || { echo "willbuy needs Numba, which has no wheels for Intel Macs. Use Linux, or Docker."; exit 1; }
 	$(PYTHON) -m venv .venv
 
 .venv/installed: pyproject.toml constraints.txt | $(BIN)/pip

@@ -10,6 +10,7 @@ from willbuy.engine.models.model import Model
 from willbuy.engine.sessions.counted import Period
 from willbuy.engine.sessions.open_sessions import Sessions, finish_all
 from willbuy.ingest.files.reader import read_log
+from willbuy.offline.evaluation.check import compare_with_history
 from willbuy.offline.retraining import gate, report
 from willbuy.offline.retraining.holes import find_holes
 from willbuy.offline.retraining.late_buys import settled_until
@@ -161,6 +162,8 @@ def add_logs(
     run.progress("Reading", 0)
     log, source = read_log(data, history.settings), ", ".join(map(str, data))
     say(log.report())
+    for finding in compare_with_history(log, history.settings):
+        say(f"Mind: {finding.text}")
     if not log.labelled:
         raise WillbuyError(f"There are no buys in {source}. Give the file of buys too.")
     chunks = log.chunks(lambda done: run.progress("Adding to the history", done))
