@@ -1,34 +1,35 @@
 """The verdict on real workers, with a shop's own producers."""
 
 import json
+import shutil
 import socket
 import time
 
-import confluent_kafka as rdkafka
 import msgspec
 import polars as pl
 import pytest
-from confluent_kafka.admin import AdminClient
 
 from tests.commands import until
-from tests.stream.web.shop import Site, now
+from tests.stream.faults import sabotage
+from tests.stream.shop import Shop, done, now
+from tests.stream.web.shop import Site
 from willbuy.ingest.files.reader import read_log
 from willbuy.offline.retraining.retrain import retrain
 from willbuy.schemas.events import BUY, CART, KINDS
 from willbuy.schemas.times import DAY, HOUR, parse_instant
+from willbuy.storage.registry import Registry
 
 
 class Feed:
     """A plain producer, which waits until the worker has taken in what it sent."""
 
     def __init__(self, settings, site):
-        self.settings, self.site = settings, site
-        self.producer = rdkafka.Producer({"bootstrap.servers": settings.brokers})
+        self.settings, self.site, self.shop = settings, site, Shop(settings, clicks=0, buys=0)
 
     def send(self, topic, records):
         for record in records:
-            self.producer.produce(self.settings.topic(topic), json.dumps(record))
-        assert self.producer.flush(30) == 0
+            self.shop.producer.produce(self.settings.topic(topic), json.dumps(record))
+        self.shop.flush()
 
     def events(self, frame, cart="cart"):
         names = {each.code: each.name for each in KINDS} | {CART: cart}
@@ -70,9 +71,7 @@ def test_each_fault_of_the_input_is_named_alike_everywhere(willbuy, settings):
     feed.send("clicks", [click(1), click(1), click(2, price="free")])
     until(lambda: site.get("/overview")["time"] and not site.problems())
 
-    options = {"bootstrap.servers": settings.brokers, "transactional.id": settings.topic_prefix}
-    (careless := rdkafka.Producer(options)).init_transactions()
-    careless.begin_transaction()
+    careless = feed.shop.transaction()
     careless.produce(settings.topic("clicks"), json.dumps(click(3)), partition=1)
     careless.flush()
     until(lambda: site.problems() == {"open_transaction"} == codes(site.get("/overview")))
@@ -91,8 +90,7 @@ def test_each_fault_of_the_input_is_named_alike_everywhere(willbuy, settings):
     assert site.get("/overview")["totals"]["backfilled"]
 
     feed.send("clicks", [{"session": "s", "ts": "noon", "item": "a"}] * 10)
-    admin = AdminClient({"bootstrap.servers": settings.brokers})
-    admin.delete_topics([buys := settings.topic("buys")])[buys].result()
+    done(feed.shop.admin.delete_topics([settings.topic("buys")]))
     until(lambda: site.problems() == {"topic_missing", "many_rejects"})
 
 
@@ -113,6 +111,66 @@ def test_status_does_not_wait_long_for_a_broker_that_says_nothing(willbuy):
         said = willbuy("status", "--json", brokers=f"127.0.0.1:{silent.getsockname()[1]}", code=1)
     [problem] = json.loads(said.stdout)["problems"]
     assert problem["code"] == "kafka_unreachable" and "no answer in 5 s" in problem["cause"]
+
+
+@pytest.mark.soak
+def test_a_jump_of_the_machine_s_clock_confuses_nobody(willbuy, settings):
+    site, jump = Site(willbuy, env=sabotage("clock")).ready(), willbuy.folder / "clock-jump"
+    jump.touch()
+    Feed(settings, site).send("clicks", [{"session": "s", "ts": now(), "item": "a"}])
+    until(lambda: site.get("/overview")["events"])
+    assert not site.problems()
+    for env in (None, sabotage("clock")):  # from another machine, and from the worker's
+        assert willbuy("status", env=env).stdout.endswith("All is well.\n")
+    jump.unlink()
+    site.worker.kill()
+    until(lambda: willbuy.start("status").wait() == 1)
+    assert "[no_worker]" in willbuy("status", code=1).stdout
+
+
+@pytest.mark.soak
+def test_a_clock_that_kafka_refuses_is_named(willbuy, settings):
+    (willbuy.folder / "clock-jump").touch()
+    site = Site(willbuy, env=sabotage("clock")).ready()
+    until(lambda: site.problems() == {"clock_refused"})
+    assert "[clock_refused]" in willbuy("status", code=1).stdout
+
+
+@pytest.mark.soak
+def test_lost_records_are_a_problem_and_a_topic_made_anew_is_a_note(willbuy, settings):
+    shop = Shop(settings)
+    assert Site(willbuy).ready().worker.stop() == 0
+    shop.send("clicks", "lost", now(), partition=0)
+    shop.flush()
+    shop.expire("clicks", 0)
+    site = Site(willbuy).ready()
+    shop.create_anew("buys", 2)
+    until(lambda: site.get("/overview")["notes"] and site.problems() == {"records_lost"})
+    *_, note, problem = willbuy("status", code=1).stdout.splitlines()
+    assert "was made anew" in note and "1 records of" in problem
+
+
+@pytest.mark.soak
+def test_an_archive_that_fails_is_named(willbuy, settings):
+    site = Site(willbuy, env=sabotage("snapshots")).ready()
+    (settings.home_path / "history.lock").unlink(missing_ok=True)
+    (settings.home_path / "history.lock").mkdir()
+    Feed(settings, site).send("clicks", [{"session": "s", "ts": now(), "item": "a"}])
+    until(lambda: site.problems() == {"archive_failing"})
+    assert "history.lock" in willbuy("status", code=1).stdout
+
+
+@pytest.mark.soak
+def test_workers_that_serve_different_versions_are_named(willbuy, settings, trained, tmp_path):
+    one = Site(willbuy, patience="20s").ready()
+    copy = tmp_path / "copy"  # of the home, which a promotion does not reach
+    shutil.copytree(settings.home_path, copy, ignore=shutil.ignore_patterns("workers", "state"))
+    (copy / "workers").symlink_to(settings.home_path / "workers")
+    two = Site(willbuy, patience="20s", home=str(copy)).ready()
+    Registry(settings).promote("v2")
+    until(lambda: one.problems() == two.problems() == {"versions_differ"})
+    Registry(settings).promote("v1")
+    until(lambda: not one.problems())
 
 
 OCTOBER = parse_instant("2020-10-01")
