@@ -99,6 +99,10 @@ def assert_counts_equal_batch(settings, data):
     list(saved.journal(0)), list(saved.journal(1)), list(saved.journal(2))
     stored.restore(saved.journal(3))
     store.close()
-    for tables in zip(expected._tables, stored._tables, strict=True):
-        ours, theirs = (np.sort(table[table["key"] != 0], order="key") for table in tables)
+    for tables in zip(
+        *(each.items.rows() + each.pages.rows() for each in (expected, stored)), strict=True
+    ):
+        ours, theirs = (np.sort(table, order="key") for table in tables)
         assert ours.tobytes() == theirs.tobytes(), "the counts differ"
+    ours, theirs = (np.sort(each.visitors.rows(), order="key") for each in (expected, stored))
+    assert ours[ours["visits"] > 0].tobytes() == theirs[theirs["visits"] > 0].tobytes()

@@ -1,5 +1,6 @@
 """Turn scored visits into the messages that the worker publishes and `predict` writes."""
 
+from collections.abc import Iterable
 from itertools import pairwise, repeat
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from willbuy.engine.holdout import NO_HOLDOUT, Holdout, is_held_out
 from willbuy.engine.kernel import Array
 from willbuy.engine.models.model import Scores
-from willbuy.engine.sessions.carts import rows_in_cart
+from willbuy.engine.sessions.carts import rows_in_cart, values_of
 from willbuy.engine.sessions.visitors import visitors_of
 from willbuy.engine.sessions.visits import Visits, ranges
 from willbuy.schemas.messages import Item, Prediction, Score
@@ -43,6 +44,8 @@ def predictions_of(
             _carted(visits),
             (spans["delay"] > timeout).tolist(),
             marks,
+            _values(visits, scores),
+            _where(spans["stop"] == spans["buys_start"], scores.return_probability, 7),
         )
     )
 
@@ -56,7 +59,7 @@ def scores_of(
         map(
             Score,
             visits.sessions(),
-            _instants(spans["last"]),
+            _instants(np.maximum(spans["now"], spans["last"])),
             (spans["split"] - spans["start"]).tolist(),
             _rounded(scores.probability),
             _baskets(visits, scores),
@@ -65,6 +68,8 @@ def scores_of(
             users,
             _carted(visits),
             marks,
+            _values(visits, scores),
+            _where(np.ones(len(visits), bool), scores.percentile, 1),
         )
     )
 
@@ -98,6 +103,21 @@ def _items(visits: Visits, owners: Array, rows: Array) -> dict[int, list[str]]:
         if len(held := lists.setdefault(owner, [])) < MAX_LISTED:
             held.append(item)
     return lists
+
+
+def _values(visits: Visits, scores: Scores) -> Iterable[float | None]:
+    if not scores.has_values:
+        return repeat(None)
+    values = values_of(visits, scores.bounds, scores.item_rows)
+    return _where(values > 0, values, 2)
+
+
+def _where(is_given: Array, numbers: Array | None, digits: int) -> Iterable[float | None]:
+    if numbers is None or not is_given.any():
+        return repeat(None)
+    found = np.full(len(numbers), None)
+    found[is_given] = numbers[is_given].astype(np.float64).round(digits)
+    return list(found)
 
 
 def _baskets(visits: Visits, scores: Scores) -> list[list[Item]]:

@@ -3,13 +3,16 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+import numpy as np
+
 from willbuy.engine.counts.swap_check import LatestVisits
 from willbuy.engine.counts.tables import Counts
-from willbuy.engine.features.compute import compute_features
+from willbuy.engine.features.compute import Features, compute_features
 from willbuy.engine.kernel import Array
 from willbuy.engine.models.model import Model, Scores
 from willbuy.engine.sessions.duplicates import Past, merge
 from willbuy.engine.sessions.open_sessions import Finished, Sessions
+from willbuy.engine.sessions.prefixes import moments_of, prefixes_at
 from willbuy.engine.sessions.visits import Visits
 
 
@@ -48,3 +51,22 @@ class Scorer:
             yield Scored(visits, model.score(features), merged.in_history[chosen])
         self.time = finished.time
         self.latest.add(finished, sessions.timeout)
+
+    def advance_live(
+        self, finished: Finished, sessions: Sessions, since: int
+    ) -> Iterator[tuple[Visits, Features]]:
+        """Move on to `finished.time`, and describe every open visit at each of its scores.
+
+        These are the scores from `since` on that a worker makes if it settles before each event.
+        """
+        if finished.time <= self.time:
+            return
+        visits = Visits.concat([finished.visits, sessions.visits(sessions.with_open_visit())])
+        moments = moments_of(visits)
+        moments = moments[moments["known"] >= max(since, self.time)]
+        moments = moments[np.argsort(moments["known"], kind="stable")]
+        for merged in merge(self.past, self.time, finished, sessions):
+            due, moments = np.split(moments, [np.searchsorted(moments["known"], merged.until)])
+            prefixes = prefixes_at(visits, due)
+            yield prefixes, compute_features(self.counts, prefixes, due["known"], merged.counted)
+        self.time = finished.time

@@ -53,6 +53,9 @@ class Registry:
         found = (path.name for path in self.folder.glob("v*"))
         return sorted(filter(_is_name, found), key=number_of)
 
+    def next_name(self) -> str:
+        return f"v{max(map(number_of, self.names()), default=0) + 1}"
+
     def pointer(self) -> Pointer:
         pointer = home.read(self.folder / "current.json", Pointer) or Pointer()
         if pointer.current and not pointer.moves:  # Format 1 kept only the time of the last one.
@@ -136,7 +139,7 @@ class Registry:
             home.write_bytes(draft / COUNTS, home.framed(counts.changes(whole=True).entries))
             home.write(draft / MANIFEST, manifest)
             home.write_bytes(draft / SUMS, [_checksums(draft)])
-            name = f"v{max(map(number_of, self.names()), default=0) + 1}"
+            name = self.next_name()
             draft.rename(self.folder / name)
         return name
 

@@ -92,4 +92,4 @@ def test_above_the_caps_what_is_rare_or_stale_goes_and_the_rest_stays_exact():
 
 def test_counts_of_another_format_are_refused():
     with pytest.raises(WillbuyError, match="another release"):
-        Counts().restore([pack(format=np.array([99]))])
+        Counts().restore([b"\0" + pack(format=np.array([99]))])

@@ -15,6 +15,9 @@ from willbuy.engine.features.compute import (
     compute_features,
     compute_features_in_hindsight,
 )
+from willbuy.engine.features.pace import PACE
+from willbuy.engine.features.paper import PAPER
+from willbuy.engine.features.rates import RATES
 from willbuy.engine.sessions.counted import Counted
 from willbuy.engine.sessions.visits import Visits
 from willbuy.schemas.events import BUY, CLICK
@@ -29,14 +32,13 @@ def as_of_their_ends(visits):
 
 
 def named(row, features):
-    """Give a row by name, to be compared with the first len(features) slow values."""
-    values = dict(zip(columns.names(features), row.tolist(), strict=False))
+    values = {each.name: float(row[columns.PLACES[each.name]]) for each in features}
     return pytest.approx(values, rel=1e-5, abs=1e-6)
 
 
 def assert_slow(features, at, visit, earlier):
     by_visit, by_item = slow_features(visit, earlier)
-    assert by_visit == named(features.visits[at], columns.VISIT_FEATURES)
+    assert by_visit == named(features.visits[at], PAPER.visit + PACE.visit + RATES.visit)
     rows = features[at : at + 1].items
     assert by_item == [named(row, columns.ITEM_FEATURES) for row in rows]
 
@@ -47,14 +49,20 @@ def assert_equal(one, two):
 
 
 def test_the_paper_has_37_session_and_20_item_features_and_no_name_is_used_twice():
-    assert (len(columns.PAPER_VISIT), len(columns.PAPER_ITEM)) == (37, 20)
+    assert (len(PAPER.visit), len(PAPER.item)) == (37, 20)
     assert len(columns.FEATURES) == len(columns.VISIT_FEATURES + columns.ITEM_FEATURES)
 
 
 def test_the_manual_lists_every_feature_with_its_meaning():
-    page = (Path(__file__).parents[3] / "docs" / "models.md").read_text()
-    for feature in columns.FEATURES.values():
-        assert f"| `{feature.name}` | {feature.meaning} |" in page
+    assert (
+        Path(__file__).parents[3] / "docs" / "features.md"
+    ).read_text() == columns.manual() + "\n"
+
+
+def test_every_feature_of_a_visit_is_told_in_words_or_under_one_that_is():
+    for feature in columns.VISIT_FEATURES:
+        told = columns.FEATURES[feature.like or feature.name]
+        assert told.reason and not told.like, feature.name
 
 
 @settings(max_examples=12)
@@ -109,9 +117,9 @@ def test_in_hindsight_a_visit_sees_all_counted_visits_but_itself(seed):
     features, slow = compute_features_in_hindsight(counts, visits, is_counted), plain(visits)
     for at, visit in enumerate(slow):
         others = [slow[other] for other in np.flatnonzero(is_counted) if other != at]
-        assert paper_visit(visit, others) == named(features.visits[at], columns.PAPER_VISIT)
+        assert paper_visit(visit, others) == named(features.visits[at], PAPER.visit)
         for item, row in zip(visit.items, features[at : at + 1].items, strict=True):
-            assert paper_item(visit, item, others) == named(row, columns.PAPER_ITEM)
+            assert paper_item(visit, item, others) == named(row, PAPER.item)
 
 
 @pytest.mark.parametrize(

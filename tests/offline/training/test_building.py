@@ -16,7 +16,7 @@ from willbuy.storage.history import History
 def dataset_of(tmp_path):
     def build(*rows):
         events = events_of(
-            Event(session, START + at * MINUTE, *rest) for session, at, *rest in rows
+            Event(session, START + int(at * MINUTE), *rest) for session, at, *rest in rows
         )
         with History(Settings(home=str(tmp_path))) as history:
             history.add(finish_all([events], Sessions(HOUR)), "test")
@@ -39,14 +39,19 @@ def test_a_late_buy_labels_its_visit_for_a_day_and_counts_from_then_on(dataset_o
     assert visits.features.column("bought").tolist() == [0, 0, 1]
 
 
-def test_prefixes_end_before_the_first_buy_and_see_the_counts_of_their_moment(dataset_of):
-    prefixes = dataset_of(
+def test_prefixes_are_parted_at_the_first_order_and_see_the_counts_of_their_moment(dataset_of):
+    dataset = dataset_of(
         ("first", 0, "a", CLICK),
         ("second", 50, "a", CLICK),
         ("second", 70, "b", CLICK),
         ("second", 71, "b", BUY),
         ("second", 72, "c", CLICK),
-    ).prefixes
+        ("second", 75, "c", BUY),
+        ("second", 75.5, "d", BUY),
+    )
+    prefixes, later = dataset.prefixes, dataset.after_orders
+    assert later.labels["basket"].tolist() == [2, 2, 0, 0]  # The last two are one order.
+    assert later.features.column("orders").tolist() == [1, 1, 2, 2]
     assert prefixes.labels["length"].tolist() == [1, 1, 2]
     assert prefixes.bought.tolist() == [False, True, True]
     assert prefixes.features.column("clicked_sum").tolist() == [0, 0, 1]

@@ -1,8 +1,9 @@
+import re
+
 import numpy as np
 import pytest
 import xgboost
 
-from willbuy.engine.features.columns import FEATURES
 from willbuy.engine.models.model import Model
 from willbuy.engine.models.predictors import NODE, Inputs, blend
 from willbuy.offline.training.boosting import export, matrix_of, prior
@@ -61,8 +62,10 @@ def test_only_likely_buyers_get_a_basket_but_every_open_visit_gets_likely_items(
 def test_reasons_name_features_in_words_and_mostly_point_the_way_of_the_score(model, halves):
     features = halves[1].prefixes.features[:500]
     reasons, order = model.reasons(features), model.score_open(features).probability.argsort()
-    meanings = {feature.meaning for feature in FEATURES.values()}
-    assert {reason.rsplit(": ", 1)[0] for each in reasons for reason in each} <= meanings
+    assert any(
+        re.match(r"browsing for \d+ minutes \(", reason) for each in reasons for reason in each
+    )
+    assert not any(": " in reason for each in reasons for reason in each)
     assert "raises" in reasons[order[-1]][0] and "lowers" in reasons[order[0]][0]
 
 

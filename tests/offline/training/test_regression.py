@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from willbuy.engine.models.model import Model
+from willbuy.engine.models.predictors import Inputs
 from willbuy.offline.training.fitting import fit, refit
 from willbuy.offline.training.quality import ScoredExamples
 from willbuy.offline.training.recipes import DEFAULT
@@ -20,9 +21,10 @@ def bought_with_some_items(examples):
 
 def test_the_exported_regression_expects_as_many_buyers_as_it_learnt_from(halves):
     visits = halves[0].visits
-    logits = regress(DEFAULT.visit, visits).logits(visits.features)
+    inputs = Inputs(DEFAULT.visit, (), visits.most_clicked(5000))
+    logits = regress(inputs, visits.by_visit()).logits(visits.features)
     assert (1 / (1 + np.exp(-logits))).sum() == pytest.approx(visits.buyers, rel=0.02)
-    assert regress(DEFAULT.visit, visits[~visits.bought]) is None
+    assert regress(inputs, visits[~visits.bought].by_visit()) is None
 
 
 def test_the_default_recipe_takes_the_regression_where_items_themselves_matter(dataset, model):

@@ -1,167 +1,121 @@
-"""What every visit so far clicked and bought: by item, category, pair of items, and in all."""
+"""What is counted of the visits that have ended: by item, by page and source, and by visitor."""
 
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 
-from willbuy.engine.counts.recent_visits import RecentVisits
-from willbuy.engine.counts.tallies import PAIR, TALLY, CountsLookup, Tables, read_and_count
-from willbuy.engine.counts.visit_items import (
-    MAX_ITEMS,
-    VISIT_ITEM,
-    VISIT_SUMMARY,
-    VisitItems,
-    in_counting_order,
-)
-from willbuy.engine.journal import Change, pack, unpack
+from willbuy.engine.counts.page_items import page_items
+from willbuy.engine.counts.tallies import CountsLookup
+from willbuy.engine.counts.tally_tables import NOTHING, TallyTables
+from willbuy.engine.counts.visit_items import VisitItems, visit_items, with_late_buys
+from willbuy.engine.counts.visitor_table import PAST, WHO, VisitorTable, additions, who_of
+from willbuy.engine.journal import Change
 from willbuy.engine.kernel import Array
-from willbuy.engine.keys import put
 from willbuy.engine.sessions.counted import Counted
-from willbuy.engine.sessions.visits import ranges
-from willbuy.schemas.errors import WillbuyError
+from willbuy.engine.sessions.visits import NO_VISITS, Visits
 
-FORMAT = 2
 MAX_TALLIES = 3_000_000
 MAX_PAIRS = 24_000_000
+MAX_PAGE_TALLIES = 500_000
 """Counts are exact until a table holds this many rows; it then forgets a quarter of them."""
 
-_ROWS = (TALLY, PAIR)
-_VISIT_ADDS = (2 * MAX_ITEMS + 1, MAX_ITEMS**2 // 2)  # the most rows that one visit can add
-_ENTRY_BYTES = 2**20
-_NO_TURNS = np.empty(0, np.int64)
-_NOTHING = VisitItems(np.empty(0, VISIT_SUMMARY), np.empty(0, VISIT_ITEM))
+
+class Lookup(NamedTuple):
+    """Visits, with what the counts held at the moment of each. Features are computed from this."""
+
+    visits: Visits
+    items: VisitItems
+    item_counts: CountsLookup
+    pages: VisitItems
+    page_counts: CountsLookup | None  # None if none of the visits has a page or a source
+    visitors: Array  # a PAST for each visit
+
+
+class _ToCount(NamedTuple):
+    """Visits and late buys in the order in which they are counted, as each table takes them."""
+
+    at: Array
+    items: VisitItems
+    pages_at: Array
+    pages: VisitItems
+    who: Array
+    added: Array
+
+
+_NO_TIMES = np.empty(0, np.int64)
+_NOTHING_TO_COUNT = _ToCount(
+    _NO_TIMES, NOTHING, _NO_TIMES, NOTHING, np.empty(0, WHO), np.empty(0, PAST)
+)
 
 
 class Counts:
-    """Two hash tables, which depend on nothing but the sequence of visits and late buys counted.
-
-    Their journal is a copy of the tables followed by the visits counted since: a visit is
-    smaller than the rows that it changes.
-    """
+    """Tables that depend on nothing but the sequence of visits and late buys counted."""
 
     def __init__(self, most_tallies: int = MAX_TALLIES, most_pairs: int = MAX_PAIRS) -> None:
-        self._caps = (most_tallies, most_pairs)
-        self._sizes = np.zeros(2, np.int64)
-        self._tables = [self._empty_table(which) for which in range(2)]
-        self._recent = RecentVisits()
-        self._unsaved: list[VisitItems] | None = None  # None to start the journal afresh
-        self._journal_bytes = 0
+        self.items = TallyTables(most_tallies, most_pairs)
+        self.pages = TallyTables(MAX_PAGE_TALLIES, most_pairs=0)
+        self.visitors = VisitorTable()
+        self._parts = self.items, self.pages, self.visitors
 
     @property
     def sizes(self) -> tuple[int, int]:
-        """Give how many tallies and pairs are held."""
-        return int(self._sizes[0]), int(self._sizes[1])
+        """Give how many tallies of items and categories, and how many pairs, are held."""
+        return self.items.sizes
 
     def add(self, counted: Counted) -> None:
-        self.read(_NOTHING, _NO_TURNS, in_counting_order(counted)[0])
+        self.look_up(NO_VISITS, NOTHING, _NO_TIMES, counted)
 
-    def read(
-        self, to_score: VisitItems, turns: Array, counted: VisitItems = _NOTHING
-    ) -> CountsLookup:
-        """Count visits, and look up each of `to_score` once its number in `turns` are in."""
-        if len(counted.visits):
-            self._note(counted := self._recent.add(counted))
-        known, done = CountsLookup.blank(to_score), np.zeros(2, np.int64)
-        while True:
-            limits = np.array([self._limit(which) for which in range(2)])
-            tables = Tables(self._tables[0], self._tables[1], self._sizes, limits)
-            if read_and_count(tables, to_score, known, counted, turns, done):
-                return known
-            for which in np.flatnonzero(self._sizes >= limits).tolist():
-                self._make_room(which)
+    def look_up(
+        self, visits: Visits, items: VisitItems, asof: Array, counted: Counted | None = None
+    ) -> Lookup:
+        """Count, and look each visit up when all that is counted before its moment `asof` is in."""
+        new = self._in_order(counted) if counted else _NOTHING_TO_COUNT
+        turns = np.searchsorted(new.at, asof)
+        item_counts = self.items.read(items, turns, new.items)
+        visitors = self.visitors.read(who_of(visits), turns, new.who, new.added)
+        if pages := page_items(visits, with_buys=False):
+            page_counts = self.pages.read(pages, np.searchsorted(new.pages_at, asof), new.pages)
+            return Lookup(visits, items, item_counts, pages, page_counts, visitors)
+        if len(new.pages_at):
+            self.pages.read(NOTHING, _NO_TIMES, new.pages)
+        return Lookup(visits, items, item_counts, NOTHING, None, visitors)
 
     def changes(self, *, whole: bool = False) -> Change:
-        """Give what was counted since the last call."""
-        unsaved, self._unsaved = self._unsaved, []
-        if whole or unsaved is None:
-            self._journal_bytes = 0
-            tables = (pack(**arrays) for arrays in list(self._copy()))
-            return Change(True, chain(tables, _visit_entries("recent", [self._recent.held])))
-        return Change(False, _visit_entries("visits", unsaved))
+        """Give what was counted since the last call. Each entry begins with its table's number."""
+        whole = whole or not all(part.has_journal for part in self._parts)
+        changes = [part.changes(whole=whole) for part in self._parts]
+
+        def entries() -> Iterator[bytes]:
+            for number, change in enumerate(changes):
+                yield from (bytes([number]) + entry for entry in change.entries)
+
+        return Change(whole, entries())
 
     def restore(self, entries: Iterable[bytes]) -> None:
         """Load a journal into empty counts."""
-        for entry in map(unpack, entries):
-            if "format" in entry:
-                if np.frombuffer(entry["format"], np.int64)[0] != FORMAT:
-                    raise WillbuyError("The counts were saved by another release of willbuy.")
-                self._sizes = np.frombuffer(entry["sizes"], np.int64).copy()
-                self._tables = [self._empty_table(which) for which in range(2)]
-            elif "table" in entry:
-                which = entry["table"][0]
-                put(self._tables[which], np.frombuffer(entry["rows"], _ROWS[which]))
-            else:
-                items = np.frombuffer(entry["items"], VISIT_ITEM)
-                if "recent" in entry:  # The tables hold these already.
-                    self._recent.add(
-                        VisitItems(np.frombuffer(entry["recent"], VISIT_SUMMARY), items)
-                    )
-                else:
-                    visits = np.frombuffer(entry["visits"], VISIT_SUMMARY)
-                    self.read(_NOTHING, _NO_TURNS, VisitItems(visits, items))
+        for number, run in groupby(entries, lambda entry: entry[0]):
+            self._parts[number].restore(entry[1:] for entry in run)
 
-    def _note(self, counted: VisitItems) -> None:
-        if self._unsaved is None:
-            return
-        self._unsaved.append(counted)
-        items = counted.visits["stop"][-1] - counted.visits["start"][0]
-        self._journal_bytes += counted.visits.nbytes + int(items) * VISIT_ITEM.itemsize
-        held = sum(size * row.itemsize for size, row in zip(self.sizes, _ROWS, strict=True))
-        held += sum(array.nbytes for array in self._recent.held)
-        if self._journal_bytes > max(held, _ENTRY_BYTES):
-            self._unsaved = None
+    def _in_order(self, counted: Counted) -> _ToCount:
+        visits, buys = counted.visits, counted.late_buys
+        buys = buys.take(np.lexsort((buys["ts"], buys["item"], buys["session"])))
+        at = np.concatenate([counted.at, buys["known"]])
+        order = np.argsort(at, kind="stable")
+        items = with_late_buys(visit_items(visits, with_buys=True), buys, order)
+        who, added = additions(visits, buys)
+        pages_at, pages = self._pages_in_order(counted, buys)
+        return _ToCount(at[order], items, pages_at, pages, who.take(order), added.take(order))
 
-    def _copy(self) -> Iterator[dict[str, Array]]:
-        yield {"format": np.array([FORMAT], np.int64), "sizes": self._sizes.copy()}
-        for which, table in enumerate(self._tables):
-            step = _ENTRY_BYTES // table.itemsize
-            for start in range(0, len(table), step):
-                yield {"table": np.array([which], np.uint8), "rows": _used(table[start:][:step])}
-
-    def _empty_table(self, which: int) -> Array:
-        rows = (int(self._sizes[which]) + _VISIT_ADDS[which] + 1) * 4 // 3 + 1
-        return np.zeros(1 << rows.bit_length(), _ROWS[which])
-
-    def _limit(self, which: int) -> int:
-        return min(len(self._tables[which]) * 3 // 4 - _VISIT_ADDS[which], self._caps[which])
-
-    def _make_room(self, which: int) -> None:
-        rows = self._tables[which]
-        if self._sizes[which] >= self._caps[which]:
-            rows = self._tables[which] = _used(rows)  # This frees the table.
-            worth = rows["clicked"] + rows["bought"] if rows.dtype == PAIR else rows["seen"]
-            rows = rows.compress(_best(worth, rows["key"], self._caps[which] * 3 // 4))
-            self._sizes[which], self._unsaved = len(rows), None
-        self._tables[which] = self._empty_table(which)
-        put(self._tables[which], rows)
-
-
-def _used(table: Array) -> Array:
-    return table.compress(table["key"] != 0)
-
-
-def _best(worth: Array, keys: Array, count: int) -> Array:
-    """Mark the rows of most worth. Keys break ties, so that the table's layout plays no part."""
-    least = np.partition(worth, -count)[-count]
-    best, tied = worth > least, worth == least
-    places = count - np.count_nonzero(best)
-    marks: Array = best | tied & (keys >= np.partition(keys[tied], -places)[-places])
-    return marks
-
-
-def _visit_entries(name: str, batches: list[VisitItems]) -> Iterator[bytes]:
-    kept = [(each.visits.compress(each.visits["length"] > 0), each.items) for each in batches]
-    if not any(len(visits) for visits, _ in kept):
-        return
-    visits = np.concatenate([visits for visits, _ in kept], dtype=VISIT_SUMMARY)
-    pieces = [items.take(ranges(visits["start"], visits["stop"])) for visits, items in kept]
-    items, sizes = np.concatenate(pieces, dtype=VISIT_ITEM), visits["stop"] - visits["start"]
-    stops = np.cumsum(sizes)
-    written = stops * VISIT_ITEM.itemsize + np.arange(len(visits)) * VISIT_SUMMARY.itemsize
-    cuts = np.flatnonzero(np.diff(written // _ENTRY_BYTES)) + 1
-    for part in np.split(np.arange(len(visits)), cuts):
-        summaries, start = visits.take(part), stops[part[0]] - sizes[part[0]]
-        summaries["stop"] = stops[part] - start
-        summaries["start"] = summaries["stop"] - sizes[part]
-        yield pack(**{name: summaries}, items=items[start : stops[part[-1]]])
+    def _pages_in_order(self, counted: Counted, buys: Array) -> tuple[Array, VisitItems]:
+        pages = page_items(counted.visits, with_buys=True)
+        if not pages and not self.pages.sizes[0]:
+            return _NO_TIMES, NOTHING
+        pages, at = (pages, counted.at) if pages else (NOTHING, _NO_TIMES)
+        has_any, buys = pages.visits["stop"] > pages.visits["start"], buys.copy()
+        buys["item"] = -1  # Which item was bought makes no difference to a page.
+        at = np.concatenate([at[has_any], buys["known"]])
+        order = np.argsort(at, kind="stable")
+        pages = VisitItems(pages.visits.compress(has_any), pages.items)
+        return at[order], with_late_buys(pages, buys, order)

@@ -73,7 +73,7 @@ def read_and_count(
     turns: Array,
     done: Array,
 ) -> bool:
-    """Read for each to_score visit once `turns` of the counted ones are in, then count the rest.
+    """Read for each visit to score once `turns` of the counted ones are in, then count the rest.
 
     `done` holds how many were read and counted. Give False if a table needs room first.
     """
@@ -142,7 +142,7 @@ def _count(tables: Tables, visits: Array, items: Array, index: int) -> None:
                     tally.recent_clicked[life] += is_new
                     tally.recent_bought[life] += bought * kept
                     tally.recent_won[life] += won * kept
-        for before in range(visit.start, at):
+        for before in range(visit.start, at if len(pairs) else 0):
             other = items[before]
             both_clicked = is_new and item.stays > 0 and other.stays > 0
             both_bought = (
@@ -171,7 +171,7 @@ def _read(
         known.items[at].bought -= items[at].bought
         _fade(known.items[at], visit.known)
         _fade(known.categories[at], visit.known)
-        for before in range(visit.start, at):
+        for before in range(visit.start, at if len(pairs) else 0):
             pair = pairs[slot_of(pairs, mix(items[at].item + items[before].item))]
             if pair.key == 0:
                 continue

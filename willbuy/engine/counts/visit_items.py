@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from willbuy.engine.kernel import Array, kernel
-from willbuy.engine.sessions.counted import Counted
+from willbuy.engine.sessions.events import Rows
 from willbuy.engine.sessions.visits import Visits
 from willbuy.schemas.events import CART, CLICK
 
@@ -65,21 +65,17 @@ def visit_items(visits: Visits, *, with_buys: bool) -> VisitItems:
     return VisitItems(found.visits, found.items[:size])
 
 
-def in_counting_order(counted: Counted) -> tuple[VisitItems, Array]:
-    """Give the visits and, as visits without clicks, the late buys; and when each is counted."""
-    visits, buys = visit_items(counted.visits, with_buys=True), counted.late_buys
+def with_late_buys(visits: VisitItems, buys: Rows, order: Array) -> VisitItems:
+    """Add late buys after the visits, as visits without clicks, and put all in an order."""
     if not len(buys):
-        return visits, counted.at
-    buys = buys[np.lexsort((buys["ts"], buys["item"], buys["session"]))]
+        return visits
     summaries, items = np.zeros(len(buys), VISIT_SUMMARY), np.zeros(len(buys), VISIT_ITEM)
     summaries["session"], summaries["first"] = buys["session"], buys["ts"]
     summaries["known"], items["item"] = buys["known"], buys["item"]
     summaries["start"] = len(visits.items) + np.arange(len(buys))
     summaries["stop"] = summaries["start"] + 1
-    at = np.concatenate([counted.at, buys["known"]])
-    order = np.argsort(at, kind="stable")
     summaries = np.concatenate([visits.visits, summaries], dtype=VISIT_SUMMARY).take(order)
-    return VisitItems(summaries, np.concatenate([visits.items, items], dtype=VISIT_ITEM)), at[order]
+    return VisitItems(summaries, np.concatenate([visits.items, items], dtype=VISIT_ITEM))
 
 
 @kernel

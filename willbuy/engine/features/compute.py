@@ -6,19 +6,16 @@ from typing import Self
 
 import numpy as np
 
-from willbuy.engine.counts.tables import Counts
-from willbuy.engine.counts.tallies import CountsLookup
-from willbuy.engine.counts.visit_items import VisitItems, in_counting_order, visit_items
+from willbuy.engine.counts.tables import Counts, Lookup
+from willbuy.engine.counts.visit_items import visit_items
 from willbuy.engine.features.columns import (
+    GROUPS,
     ITEM_FEATURES,
     ITEM_ROW,
+    PLACES,
     VISIT_FEATURES,
     VISIT_ROW,
-    names,
 )
-from willbuy.engine.features.pace import fill_pace, fill_positions, fill_quiet
-from willbuy.engine.features.paper import fill_paper_features, flag_times, yoochoose_categories
-from willbuy.engine.features.rates import fill_habits, fill_recent_rates
 from willbuy.engine.kernel import Array
 from willbuy.engine.sessions.counted import Counted
 from willbuy.engine.sessions.visits import Visits, ranges
@@ -64,9 +61,8 @@ class Features:
 
     def column(self, name: str) -> Array:
         """Give one feature of every visit, or of every item."""
-        if name in names(VISIT_FEATURES):
-            return self.visits[:, names(VISIT_FEATURES).index(name)]
-        return self.items[:, names(ITEM_FEATURES).index(name)]
+        is_of_visits = name in (VISIT_ROW.names or ())
+        return (self.visits if is_of_visits else self.items)[:, PLACES[name]]
 
 
 def bounds_of(sizes: Array) -> Array:
@@ -81,15 +77,10 @@ def compute_features(
     """Describe each visit with the counts of its moment `asof`, and count others on the way.
 
     A visit sees what is `counted` strictly before its moment; all of it is counted by the end.
-    The moments ascend, unless there is nothing to count. No buy of `visits` is read.
+    The moments ascend, unless there is nothing to count. A finished visit's buys are not read.
     """
     to_score = visit_items(visits, with_buys=False)
-    if counted is None:
-        lookup = counts.read(to_score, np.zeros(len(visits), np.int64))
-    else:
-        to_count, at = in_counting_order(counted)
-        lookup = counts.read(to_score, np.searchsorted(at, asof), to_count)
-    return _features_of(visits, to_score, lookup)
+    return _features_of(counts.look_up(visits, to_score, asof, counted))
 
 
 def compute_features_in_hindsight(counts: Counts, visits: Visits, is_counted: Array) -> Features:
@@ -102,21 +93,16 @@ def compute_features_in_hindsight(counts: Counts, visits: Visits, is_counted: Ar
     sizes = to_score.visits["stop"] - to_score.visits["start"]
     bought = whole.items["bought"][whole.items["stays"] > 0]
     to_score.items["bought"] = bought & to_score.visits["counted"].repeat(sizes)
-    return _features_of(visits, to_score, counts.read(to_score, np.zeros(len(visits), np.int64)))
+    return _features_of(counts.look_up(visits, to_score, visits.spans["known"]))
 
 
-def _features_of(visits: Visits, to_score: VisitItems, known: CountsLookup) -> Features:
-    """Work out the features from what the counts held."""
+def _features_of(found: Lookup) -> Features:
+    to_score = found.items
     by_visit = np.zeros((len(to_score.visits), len(VISIT_FEATURES)), np.float32)
     by_item = np.zeros((len(to_score.items), len(ITEM_FEATURES)), np.float32)
-    rows = by_visit.reshape(-1).view(VISIT_ROW), by_item.reshape(-1).view(ITEM_ROW)
-    flag_times(visits.spans["first"], by_visit)
-    fill_paper_features(yoochoose_categories(), to_score, known, *rows)
-    fill_pace(visits.spans["start"].copy(), visits.events.rows, to_score.visits, rows[0])
-    fill_positions(to_score, *rows)
-    fill_quiet(visits.spans["first"].copy(), to_score, known, *rows)
-    fill_recent_rates(to_score, known, *rows)
-    fill_habits(to_score, known, *rows)
+    records = by_visit.reshape(-1).view(VISIT_ROW), by_item.reshape(-1).view(ITEM_ROW)
+    for group in GROUPS:
+        group.fill(found, *records)
     bounds = np.append(to_score.visits["start"], len(by_item))
     return Features(
         by_visit, bounds, by_item, to_score.items["item"].copy(), to_score.items["row"].copy()

@@ -18,6 +18,10 @@ class Scores:
     bounds: Array  # visit i has the basket bounds[i]:bounds[i + 1], likeliest item first
     item_rows: Array  # for each basket entry, a row of the visits' events that holds its item
     item_probability: Array  # given that the visit buys
+    # A model of format 1 gives none of the rest.
+    has_values: bool = False  # whether its messages say what the cart or basket is worth
+    percentile: Array | None = None  # of open visits
+    return_probability: Array | None = None  # of finished visits, if they did not buy
 
 
 class Stage(msgspec.Struct, frozen=True):

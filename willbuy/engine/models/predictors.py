@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import msgspec
 import numpy as np
 
-from willbuy.engine.features.columns import FEATURES, ITEM_FEATURES, VISIT_FEATURES, names
+from willbuy.engine.features.columns import FEATURES, PLACES
 from willbuy.engine.features.compute import Features, bounds_of
 from willbuy.engine.kernel import Array, kernel
 from willbuy.engine.sessions.visits import ranges
@@ -31,7 +31,7 @@ TREE = np.dtype([("root", "<u4"), ("depth", "<u4")])
 
 _SLICE = 2048  # visits whose input is built at once
 _BLOCK = 64  # rows that go down a tree side by side, which hides the latency of each step
-_SCALES = {"ms": 0.001, "share": 200}
+_SCALES = {"ms": 0.001, "ago": 0.001, "share": 200}
 
 
 class Inputs(msgspec.Struct, frozen=True):
@@ -87,10 +87,7 @@ class Inputs(msgspec.Struct, frozen=True):
 
 @functools.cache
 def _places(wanted: tuple[str, ...]) -> Array:
-    places = {
-        name: at for each in (VISIT_FEATURES, ITEM_FEATURES) for at, name in enumerate(names(each))
-    }
-    return np.array([places[name] for name in wanted], np.intp)
+    return np.array([PLACES[name] for name in wanted], np.intp)
 
 
 @functools.cache

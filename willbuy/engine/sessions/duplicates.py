@@ -38,6 +38,7 @@ class Merged:
     visits: Visits
     in_history: Array
     counted: Counted
+    until: int
 
 
 def merge(past: Past, since: int, finished: Finished, sessions: Sessions) -> Iterator[Merged]:
@@ -71,9 +72,8 @@ def merge(past: Past, since: int, finished: Finished, sessions: Sessions) -> Ite
         first, last = window[0] + timeout, window[1] + timeout
         own_buys = buys.compress((first <= buys["known"]) & (buys["known"] < last))
         late_buys = np.concatenate([own_buys, past.late_buys(first, last)], dtype=ROW)
-        yield Merged(
-            visits, in_history, Counted(counted, at + timeout, late_buys).without(past.holes)
-        )
+        to_count = Counted(counted, at + timeout, late_buys).without(past.holes)
+        yield Merged(visits, in_history, to_count, last)
 
 
 def held_by(past: Past, visits: Visits) -> Array:

@@ -13,11 +13,15 @@ from willbuy.engine.kernel import Array
 from willbuy.engine.sessions.events import Events
 from willbuy.engine.sessions.visitors import visitors_of
 from willbuy.engine.sessions.visits import SPAN, Visits
-from willbuy.schemas.times import DAY
+from willbuy.schemas.times import DAY, MINUTE
 
 LATEST_BUY = DAY
 
-BOUGHT = np.dtype([("visit", "<i8"), ("item", "<i8")])
+ONE_ORDER = MINUTE
+"""Buys this close to each other are lines of one order."""
+
+BOUGHT = np.dtype([("visit", "<i8"), ("item", "<i8"), ("ts", "<i8")])
+"""An item that a visit bought, and when it last did."""
 
 
 def owners(spans: Array, buys: Array) -> Array:
@@ -51,7 +55,7 @@ def bought(visits: Iterable[Visits], loose_buys: Iterable[Events]) -> Array:
     spans, visitors, buys = [np.empty(0, SPAN)], [np.empty(0, np.int64)], []
     for chunk in visits:
         spans.append(chunk.spans)
-        visitors.append(visitors_of(chunk)["key"].copy())
+        visitors.append(visitors_of(chunk)["user"].copy())
         buys.append(rows := chunk.buys().rows)
         # A buy that was moved back from the future may have arrived before its clicks.
         firsts = chunk.spans["first"].repeat(chunk.spans["stop"] - chunk.spans["split"])
@@ -62,8 +66,12 @@ def bought(visits: Iterable[Visits], loose_buys: Iterable[Events]) -> Array:
     rows = np.concatenate(buys)
     pairs = np.empty(len(rows), BOUGHT)
     joined = np.concatenate(spans, dtype=SPAN)
-    pairs["visit"], pairs["item"] = owners(joined, rows), rows["item"]
+    pairs["visit"], pairs["item"], pairs["ts"] = owners(joined, rows), rows["item"], rows["ts"]
     if (has_no_session := rows["session"] == 0).any():
         joined["session"], rows["session"] = np.concatenate(visitors), rows["user"]
         pairs["visit"][has_no_session] = owners(joined, rows[has_no_session])
-    return np.unique(pairs[pairs["visit"] >= 0])
+    pairs = pairs[pairs["visit"] >= 0]
+    pairs = pairs[np.lexsort((pairs["ts"], pairs["item"], pairs["visit"]))]
+    is_latest = np.ones(len(pairs), bool)
+    is_latest[:-1] = (np.diff(pairs["visit"]) != 0) | (np.diff(pairs["item"]) != 0)
+    return pairs.compress(is_latest)

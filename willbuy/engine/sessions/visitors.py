@@ -8,7 +8,7 @@ from willbuy.engine.sessions.visits import Spans, Visits
 
 VISITOR = np.dtype(
     [
-        ("key", "<i8"),  # the user's where one is known, else the session's
+        ("user", "<i8"),  # 0 where none is known
         ("origin", "<i8"),  # the first session linked to that user, else the visit's own
         ("user_row", "<i8"),  # the latest row that names the user, or -1
     ]
@@ -33,9 +33,9 @@ def _visitors(spans: Spans, rows: Rows) -> Array:
             for at in range(start, stop):
                 if rows[at].user and (latest < 0 or rows[at].ts >= rows[latest].ts):
                     latest = at
-        visitor.key = span.session if latest < 0 else rows[latest].user
+        visitor.user = 0 if latest < 0 else rows[latest].user
         visitor.origin, visitor.user_row = span.session, latest
         for at in range(span.context_start, span.context_stop):
-            if rows[at].origin and rows[at].user == visitor.key:
+            if rows[at].origin and rows[at].user == visitor.user:
                 visitor.origin = rows[at].origin
     return visitors

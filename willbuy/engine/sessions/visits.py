@@ -29,6 +29,7 @@ SPAN = np.dtype(
         ("stop", "<i8"),  # rows buys_start:stop are its buys up to its end, in order
         ("context_start", "<i8"),  # `stop`, except in a prefix
         ("context_stop", "<i8"),  # its context, from its lead-in to its end, in order
+        ("now", "<i8"),  # of an open visit: its latest event that brings a score; else 0
         ("labelled", "?"),
         ("delay", "<i4"),  # the longest that one of its clicks took to become known, in ms
         ("is_ours", "?"),  # It is in the history, and came from the stream that is being read.

@@ -1,5 +1,6 @@
 """Score a log with no broker."""
 
+import logging
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -7,14 +8,15 @@ import msgspec
 import numpy as np
 
 from willbuy.engine.counts.tables import Counts
-from willbuy.engine.features.compute import compute_features
+from willbuy.engine.features.compute import Features, compute_features
 from willbuy.engine.kernel import Array
-from willbuy.engine.scorer import Scored
+from willbuy.engine.scorer import Scored, Scorer
 from willbuy.engine.sessions.duplicates import held_by
 from willbuy.engine.sessions.events import Events
 from willbuy.engine.sessions.open_sessions import Finished, Sessions, finish_all
+from willbuy.engine.sessions.visits import Visits
 from willbuy.schemas.errors import WillbuyError
-from willbuy.schemas.messages import Prediction
+from willbuy.schemas.messages import Prediction, Score
 from willbuy.schemas.settings import Settings
 from willbuy.schemas.times import MIN_TIME
 from willbuy.storage.history import History, with_archived
@@ -22,20 +24,55 @@ from willbuy.storage.history_reader import Past
 from willbuy.storage.home import write_bytes
 from willbuy.storage.version import Version
 
+logger = logging.getLogger(__name__)
+
+_SLICE = 20_000  # events whose live scores are made at once: each has features of its own
+
 
 def predict(
     settings: Settings, version: Version, chunks: Iterable[Events], since: int = MIN_TIME
 ) -> Iterator[list[Prediction]]:
     """Predict the visits whose last click is at or after `since`, as if they were all there is."""
-    sessions, scorer = Sessions(settings.timeout_ms), None
-    for step in finish_all(chunks, sessions):
-        if step.time - sessions.timeout <= since:
-            continue
-        visits = step.visits[step.visits.spans["known"] >= since]
-        finished = Finished(visits, step.loose_buys, step.time)
-        scorer = scorer or version.scorer(version.past(settings), finished)
+    sessions = Sessions(settings.timeout_ms)
+    for scorer, finished in _steps(settings, version, chunks, sessions, since):
         for scored in scorer.advance(finished, sessions, version.model, _all):
             yield version.predictions(scored)
+
+
+def predict_scores(
+    settings: Settings, version: Version, chunks: Iterable[Events], since: int = MIN_TIME
+) -> Iterator[list[Score]]:
+    """Give the live scores from `since` on, in order of time: one after each event that brings one.
+
+    A score's visitor is its `user` or, where it has none, its `session`.
+    """
+    for prefixes, features in live_features(settings, version, chunks, since):
+        yield version.scores(prefixes, version.model.score_open(features))
+
+
+def live_features(
+    settings: Settings, version: Version, chunks: Iterable[Events], since: int = MIN_TIME
+) -> Iterator[tuple[Visits, Features]]:
+    """Give the open visits at each of their scores, with their features."""
+    sessions = Sessions(settings.timeout_ms)
+    slices = (each[at : at + _SLICE] for each in chunks for at in range(0, len(each), _SLICE))
+    for scorer, finished in _steps(settings, version, slices, sessions, since):
+        yield from (each for each in scorer.advance_live(finished, sessions, since) if len(each[0]))
+
+
+def _steps(
+    settings: Settings, version: Version, chunks: Iterable[Events], sessions: Sessions, since: int
+) -> Iterator[tuple[Scorer, Finished]]:
+    scorer, strays = None, 0
+    for step in finish_all(chunks, sessions):
+        strays += step.stray_context
+        if step.time > since:
+            visits = step.visits[step.visits.spans["known"] >= since]
+            finished = Finished(visits, step.loose_buys, step.time)
+            scorer = scorer or version.scorer(version.past(settings), finished)
+            yield scorer, finished
+    if strays:
+        logger.info("%s pages, removals and checkout steps are in no visit.", f"{strays:,}")
 
 
 def predict_history(
@@ -61,6 +98,10 @@ def predict_history(
 
 def _all(spans: Array) -> Array:
     return np.ones(len(spans), bool)
+
+
+def write_scores(path: Path, batches: Iterable[list[Score]]) -> None:
+    write_bytes(path, map(msgspec.json.Encoder().encode_lines, batches))
 
 
 def write_predictions(path: Path, batches: Iterable[list[Prediction]]) -> None:

@@ -22,6 +22,7 @@ from willbuy.offline.training.fitting import extend, train
 from willbuy.offline.training.quality import importances
 from willbuy.offline.training.recipes import Recipe, recipe_named
 from willbuy.offline.training.run import Progress, Run, unwatched
+from willbuy.offline.training.side_models import judge_returning
 from willbuy.offline.training.trial import HeldOut, HoldoutComparison, TrainingRecord
 from willbuy.offline.training.tuning import tune
 from willbuy.schemas.errors import WillbuyError
@@ -127,14 +128,17 @@ def retrain(
             buyers=round(weights[dataset.visits.bought].sum()),
             previous=current.name if current else None,
             verdict=verdict,
-            held_out=HeldOut.of(comparison, latest.kind_shares()),
+            held_out=HeldOut.of(
+                comparison, latest.kind_shares(), judge_returning(dataset.visits, run)
+            ),
             rule=model.finished.rule,
-            importances=importances(model, held_out.visits),
+            importances=importances(model, held_out.prefixes),
             holes=holes,
             kind_shares=survey.between(*trained).kind_shares(),
             no_promote=no_promote,
         )
-        extras = {report.FILE: report.render(notes, trained, past), **comparison.to_files()}
+        page = report.render(registry.next_name(), notes, trained, past)  # We hold the history.
+        extras = {report.FILE: page, **comparison.to_files()}
         del dataset, earlier, held_out, comparison  # Publishing counts the history once more.
         progress("Publishing", 0)
         history.commit()

@@ -39,12 +39,9 @@ class Boosting:
         booster = self.grow(inputs, train, valid, self.max_trees, run)
         return export(booster[: booster.best_iteration + 1], inputs, prior(train))
 
-    def refit(self, earlier: Trees, train: Rows, run: Run) -> Trees:
-        """Grow as many trees again, on more rows."""
-        count = len(earlier.trees) // TREE.itemsize
-        return export(
-            self.grow(earlier.inputs, train, None, count, run), earlier.inputs, prior(train)
-        )
+    def fit_all(self, inputs: Inputs, train: Rows, count: int, run: Run) -> Trees:
+        """Grow a given number of trees."""
+        return export(self.grow(inputs, train, None, count, run), inputs, prior(train))
 
     def grow(
         self, inputs: Inputs, train: Rows, valid: Rows | None, count: int, run: Run

@@ -18,10 +18,10 @@ def build_dataset(past: Past, since: int, until: int, run: Run) -> Dataset:
     """Give the examples of a period of last clicks. Counts start at the history's beginning."""
     visits = sample_visits(past, since, until, run)
     prefixes = sample_prefixes(visits, run)
-    return Dataset(
-        examples_of(visits, as_of(past, visits, past.timeout, run)),
-        examples_of(prefixes, as_of(past, prefixes, 0, run)),
-    )
+    finished = examples_of(visits, as_of(past, visits, past.timeout, run))
+    live = examples_of(prefixes, as_of(past, prefixes, 0, run))
+    has_ordered = live.features.column("orders") > 0
+    return Dataset(finished, live[~has_ordered], live[has_ordered])
 
 
 def as_of(
@@ -31,10 +31,10 @@ def as_of(
     run: Run,
     may_count: Callable[[Array], Array] | None = None,
 ) -> Features:
-    """Describe each visit `delay` after its last click, with the visits that had ended by then."""
+    """Describe each visit `delay` after its last event, with the visits that had ended by then."""
     step = "Describing visits" if delay else "Describing open visits"
-    order = np.argsort(sample.visits.spans["known"], kind="stable")
-    moments = sample.visits.spans["known"][order] + delay
+    order = np.argsort(sample.known, kind="stable")
+    moments = sample.known[order] + delay
     counts, batches, start = Counts(), [], 0
     for until, counted in past.counted(until=int(moments.max(initial=MIN_TIME)) - past.timeout + 1):
         if may_count:

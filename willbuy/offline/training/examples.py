@@ -16,11 +16,16 @@ LABEL = np.dtype(
         ("session", "<i8"),
         ("last", "<i8"),  # of the whole visit, also for a prefix of it
         ("weight", "<f4"),  # how many it stands for, where only a sample was kept
-        ("basket", "<i4"),  # distinct items bought, clicked or not
+        ("basket", "<i4"),  # distinct items bought, clicked or not; of a prefix, those to come
         ("length", "<i4"),  # clicks and carts
+        ("is_at_click", "?"),  # A prefix ends on a click or cart, not on a buy or checkout step.
+        ("returned", "i1"),  # of a whole visit: one of the next three
     ],
     align=True,
 )
+
+UNKNOWN, STAYED_AWAY, RETURNED = range(3)
+"""Whether the visitor bought within 7 days. It is unknown until then, and if the visit bought."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +40,14 @@ class Rows:
     @property
     def has_both_labels(self) -> bool:
         return bool(self.labels.any() and not self.labels.all())
+
+    def varying(self, names: tuple[str, ...]) -> tuple[str, ...]:
+        """Leave out the features that are the same in all rows, as for events that a shop lacks."""
+        columns = map(self.features.column, names)
+        found = tuple(
+            name for name, each in zip(names, columns, strict=True) if (each != each[:1]).any()
+        )
+        return found or names
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +82,12 @@ class Examples:
     def buy_rate(self) -> float:
         return float(np.average(self.bought, weights=self.weights))
 
+    @property
+    def at_clicks(self) -> Self:
+        """Keep the prefixes that end on a product view or a cart: live scores are judged there."""
+        is_kept = self.labels["is_at_click"]
+        return self if is_kept.all() else self[is_kept]
+
     def between(self, since: int = MIN_TIME, until: int = MAX_TIME) -> Self:
         """Select by last click, without a copy of the features."""
         return self[slice(*np.searchsorted(self.labels["last"], [since, until]))]
@@ -97,17 +116,22 @@ class Examples:
 
 @dataclass(frozen=True, slots=True)
 class Dataset:
-    """The examples of both models. A prefix goes wherever its visit goes."""
+    """The examples of all models. A prefix goes wherever its visit goes."""
 
     visits: Examples
-    prefixes: Examples
+    prefixes: Examples  # from before the visit's first order
+    after_orders: Examples  # the prefixes from then on, labelled by a further order
 
     def between(self, since: int = MIN_TIME, until: int = MAX_TIME) -> Self:
-        return type(self)(self.visits.between(since, until), self.prefixes.between(since, until))
+        return type(self)(*(part.between(since, until) for part in self._parts))
 
     def without(self, periods: list[tuple[int, int]]) -> Self:
         """Leave out periods of last clicks, such as those whose labels cannot be trusted."""
-        return type(self)(self.visits.without(periods), self.prefixes.without(periods))
+        return type(self)(*(part.without(periods) for part in self._parts))
+
+    @property
+    def _parts(self) -> tuple[Examples, ...]:
+        return self.visits, self.prefixes, self.after_orders
 
     def time_of(self, share: float) -> int:
         """Give the last click by which a share of the buyers had been seen."""

@@ -16,6 +16,7 @@ from willbuy.offline.training.examples import Examples
 
 TOPS = (0.01, 0.05, 0.1)
 CLICK_NUMBERS = (1, 2, 3, 5, 10)
+CUT_OFFS = (0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.7)
 
 
 class Quality(msgspec.Struct, frozen=True):
@@ -35,6 +36,14 @@ class Quality(msgspec.Struct, frozen=True):
     def buyers_in_top_tenth(self) -> float:
         """Give the share of the buyers that the likeliest 10% of the visits hold."""
         return dict(self.lift)[0.1]
+
+
+class CutOff(msgspec.Struct, frozen=True):
+    """The visits whose live score reached a probability at some click before any order."""
+
+    probability: float
+    visits: int
+    buyers: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -160,9 +169,23 @@ def by_click_number(scored: ScoredExamples, prefixes: Examples) -> dict[str, Qua
     return {name: quality for name, quality in found.items() if quality}
 
 
+def cut_offs(scored: ScoredExamples, visits: Array) -> list[CutOff]:
+    """Give all visits as the cut-off 0, and then those of CUT_OFFS that select any.
+
+    `visits` numbers each prefix's visit. A visit stands for as many as its first selected prefix.
+    """
+    found = []
+    for probability in (0.0, *CUT_OFFS):
+        reached = np.flatnonzero(scored.probability >= probability)
+        if len(firsts := scored[reached[np.unique(visits[reached], return_index=True)[1]]]):
+            counts = firsts.weights.sum(), firsts.weights[firsts.bought].sum()
+            found.append(CutOff(probability, *map(round, counts)))
+    return found
+
+
 def importances(model: Model, examples: Examples) -> list[tuple[str, float]]:
-    """Give features' meanings with their shares of what moves the scores, largest first."""
-    some, trees = examples[:: len(examples) // 2000 + 1], model.explainer(live=False)
+    """Give features' meanings with their shares of what moves the live scores, largest first."""
+    some, trees = examples[:: len(examples) // 2000 + 1], model.explainer
     moved = some.weights @ np.abs(trees.contributions(some.features))
     meanings = (FEATURES[name].meaning for name in trees.inputs.names)
     shares = zip(meanings, (moved / (moved.sum() or 1)).tolist(), strict=True)

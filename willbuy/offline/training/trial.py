@@ -11,7 +11,14 @@ from willbuy.engine.models.decision import Rule
 from willbuy.engine.models.model import Model
 from willbuy.offline.training import stored_scores
 from willbuy.offline.training.examples import Dataset, Examples
-from willbuy.offline.training.quality import Quality, ScoredExamples, by_click_number, simple_rule
+from willbuy.offline.training.quality import (
+    CutOff,
+    Quality,
+    ScoredExamples,
+    by_click_number,
+    cut_offs,
+    simple_rule,
+)
 from willbuy.storage.version import Version
 
 
@@ -52,7 +59,7 @@ class HoldoutComparison:
             return HoldoutScores(visits, candidate, simple_rule(known, examples), shared, theirs)
 
         finished = scores("finished", earlier.visits, held_out.visits)
-        live = scores("live", earlier.prefixes, held_out.prefixes)
+        live = scores("live", earlier.prefixes.at_clicks, held_out.prefixes.at_clicks)
         return cls(model, held_out, finished, live, current is not None)
 
     @property
@@ -62,7 +69,7 @@ class HoldoutComparison:
 
     def to_files(self) -> dict[str, bytes]:
         finished = self.held_out.visits, self.finished.candidate
-        live = self.held_out.prefixes, self.live.candidate
+        live = self.held_out.prefixes.at_clicks, self.live.candidate
         return {stored_scores.FILE: stored_scores.encode(finished=finished, live=live)}
 
 
@@ -82,13 +89,20 @@ class HeldOut(msgspec.Struct, frozen=True):
     # The rest are empty in versions of format 1.
     live_simple_rule: dict[str, Quality] = {}
     kind_shares: dict[str, float] = {}
+    cut_offs: list[CutOff] = []
+    returning: dict[str, Quality] = {}  # the "model" and the "simple rule", on visits of their own
 
     @classmethod
-    def of(cls, comparison: HoldoutComparison, kind_shares: dict[str, float]) -> Self:
+    def of(
+        cls,
+        comparison: HoldoutComparison,
+        kind_shares: dict[str, float],
+        returning: dict[str, Quality],
+    ) -> Self:
         finished, live, prefixes = (
             comparison.finished,
             comparison.live,
-            comparison.held_out.prefixes,
+            comparison.held_out.prefixes.at_clicks,
         )
         return cls(
             comparison.period,
@@ -98,6 +112,8 @@ class HeldOut(msgspec.Struct, frozen=True):
             by_click_number(live.candidate, prefixes),
             by_click_number(live.simple_rule, prefixes),
             kind_shares,
+            cut_offs(live.candidate, live.visits),
+            returning,
         )
 
 
@@ -132,6 +148,12 @@ class TrainingRecord(msgspec.Struct, frozen=True):
             if rule := held.live_simple_rule.get(click):
                 line += f"; by the simple rule, {_top_tenth(rule)}"
             lines.append(f"{line}.")
+        if len(held.returning) == 2:
+            own, rule = held.returning["model"], held.returning["simple rule"]
+            lines.append(
+                f"For buying within 7 days of leaving, the top 10% hold {_top_tenth(own)}; "
+                f"by the simple rule, {_top_tenth(rule)}."
+            )
         if held.candidate:
             lines.append(
                 "Once a visit has ended (checkout steps and clicks after the purchase inflate "

@@ -17,6 +17,7 @@ from willbuy.engine.models.model import Model
 from willbuy.engine.models.predictors import logit, sigmoid
 from willbuy.offline.training.examples import Dataset, Examples, Rows
 from willbuy.offline.training.quality import jaccard_of
+from willbuy.offline.training.side_models import with_percentiles
 from willbuy.offline.training.thresholds import choose_thresholds
 
 # How far a calibration's slope and level are expected to move. A few dozen buyers then change it
@@ -26,9 +27,9 @@ _PRIOR_BUYERS = 20
 
 
 def tune(model: Model, unseen: Dataset) -> Model:
-    return Model(
-        tune_cascade(model.finished, unseen.visits), tune_cascade(model.live, unseen.prefixes)
-    )
+    finished = tune_cascade(model.finished, unseen.visits)
+    model = replace(model, finished=finished, live=tune_cascade(model.live, unseen.prefixes))
+    return with_percentiles(model, unseen) if model.percentiles and len(unseen.prefixes) else model
 
 
 def tune_cascade(cascade: Cascade, valid: Examples) -> Cascade:

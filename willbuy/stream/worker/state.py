@@ -8,12 +8,13 @@ from willbuy.engine.features.compute import Features, compute_features
 from willbuy.engine.journal import Change
 from willbuy.engine.kernel import Array
 from willbuy.engine.scorer import Scored, Scorer
-from willbuy.engine.sessions.events import IS_CLICK, Events
+from willbuy.engine.sessions.events import Events
 from willbuy.engine.sessions.open_sessions import Finished
+from willbuy.engine.sessions.prefixes import BRINGS_SCORE, LIVE_EVENTS, as_open
 from willbuy.engine.sessions.timeline import AppliedBlock, Timeline
 from willbuy.engine.sessions.visits import Visits
 from willbuy.schemas.messages import Prediction, Reject, Score
-from willbuy.schemas.times import MIN_TIME
+from willbuy.schemas.times import MIN_TIME, SECOND
 from willbuy.storage.checkpoints import Checkpoint
 from willbuy.stream.session_log.cursor import checkpoint_of
 from willbuy.stream.session_log.manifest import StreamManifest
@@ -22,10 +23,12 @@ from willbuy.stream.worker import rejects
 from willbuy.stream.worker.served_model import ServedModel
 from willbuy.stream.worker.shards import OwnedShards
 
+__all__ = ["LIVE_EVENTS", "StepOutput", "WorkerState"]
+
 _BLOCK_EVENTS = 50  # Applying a block costs about as much as this many more events in it.
 
-LIVE_EVENTS = 2_000
-"""A session with more open events gets no live score: it is a bot's, and costly to sort."""
+_MAX_STALE = SECOND
+"""Live scores are made with counts that are less than this behind the watermark."""
 
 
 @dataclass(slots=True)
@@ -47,7 +50,7 @@ class WorkerState:
         self.manifest, self.served, self.timeline = manifest, served, timeline
         self.scorer: Scorer | None = None  # until there is a watermark
         self.events_applied = 0
-        self._clicked: list[Array] = []  # sessions that are owed a live score
+        self._to_score: list[Array] = []  # sessions that are owed a live score
 
     @property
     def has_counts(self) -> bool:
@@ -55,7 +58,7 @@ class WorkerState:
 
     @property
     def owes_scores(self) -> bool:
-        return bool(self._clicked)
+        return bool(self._to_score)
 
     def apply(self, blocks: Blocks, shards: OwnedShards, output: StepOutput) -> None:
         for offset, data in blocks:
@@ -66,16 +69,19 @@ class WorkerState:
                 else:
                     self.events_applied += len(result.block.events)
                     self._note(result, offset, shards, output)
+        counted_until = self.scorer.time if self.scorer else MIN_TIME
+        if self._to_score and self.timeline.watermark.time - counted_until >= _MAX_STALE:
+            self.finish(shards, output)
 
     def finish(self, shards: OwnedShards, output: StepOutput) -> None:
         """End the visits whose time has come."""
         self._score(self.timeline.finish(), shards, output)
 
     def score_live(self, output: StepOutput) -> None:
-        """Score the sessions that were clicked since the last call, and are still open."""
-        clicked, self._clicked = self._clicked, []
-        if clicked and (version := self.served.version):
-            visits = self.open_visits(np.unique(np.concatenate(clicked)))
+        """Score the sessions that had an event since the last call, and are still open."""
+        sessions, self._to_score = self._to_score, []
+        if sessions and (version := self.served.version):
+            visits = self.open_visits(np.unique(np.concatenate(sessions)))
             if len(visits):
                 scores = version.model.score_open(self.features(visits))
                 output.scores = version.scores(visits, scores)
@@ -83,12 +89,12 @@ class WorkerState:
     def open_visits(self, sessions: Array) -> Visits:
         """Give the latest open visit of each session that has one."""
         visits = self.timeline.sessions.visits(sessions, LIVE_EVENTS)
-        return visits[np.diff(visits.spans["session"], append=0) != 0]
+        return as_open(visits[np.diff(visits.spans["session"], append=0) != 0])
 
     def features(self, visits: Visits) -> Features:
         """Describe open visits with the counts of this moment."""
         counts = self.scorer.counts if self.scorer else self.served.counts()
-        return compute_features(counts, visits, visits.spans["known"].copy())
+        return compute_features(counts, as_open(visits), visits.spans["known"].copy())
 
     def swap(self, served: ServedModel) -> bool:
         """Serve another version, unless that takes other counts."""
@@ -120,6 +126,9 @@ class WorkerState:
 
         if len(buys := finished.loose_buys.rows):
             output.loose_buys.append(buys[shards.owes_visits(buys["session"], buys["known"])])
+        if len(buyers := finished.buyers) and self.served.settings.live:
+            is_owned = shards.owes_block(buyers, self.timeline.offset)
+            self._to_score.append(buyers[is_owned])
         model = version.model if version else None
         for scored in self.scorer.advance(finished, sessions, model, owed):
             assert version
@@ -135,7 +144,7 @@ class WorkerState:
         events = applied.accepted[shards.owes_block(applied.accepted.rows["session"], offset)]
         output.events.append(events)
         if self.served.settings.live:
-            self._clicked.append(events.rows["session"][IS_CLICK[events.rows["kind"]]])
-            if len(self._clicked) > 200:  # A long backlog: forget the sessions that have ended.
-                clicked = np.unique(np.concatenate(self._clicked))
-                self._clicked = [self.timeline.sessions.held(clicked)]
+            self._to_score.append(events.rows["session"][BRINGS_SCORE[events.rows["kind"]]])
+            if len(self._to_score) > 200:  # A long backlog: forget the sessions that have ended.
+                sessions = np.unique(np.concatenate(self._to_score))
+                self._to_score = [self.timeline.sessions.held(sessions)]

@@ -9,6 +9,7 @@ from willbuy.engine.sessions.blocks import Block, BlockHeader
 from willbuy.engine.sessions.counted import Counted
 from willbuy.engine.sessions.events import Events
 from willbuy.engine.sessions.open_sessions import Sessions
+from willbuy.engine.sessions.prefixes import as_open
 from willbuy.engine.sessions.timeline import Timeline
 from willbuy.engine.sessions.watermark import OffsetRange, PartitionProgress, Watermark
 from willbuy.storage.version import Version
@@ -17,10 +18,10 @@ from willbuy.stream.kafka.sending import partitions_of
 
 def warm_up(version: Version | None) -> None:
     timeline = Timeline(0, Watermark(1, [PartitionProgress("", 0, 0)]), Sessions(timeout=1))
-    click = Events.of(b"session\0item\0user\0", 1, ("session", "item", "user"))
+    click = Events.of(b"session\0item\0user\0page\0", 1, ("session", "item", "user", "page"))
     read = OffsetRange(0, 0, 1, events=1, reached=2)
     list(timeline.apply(0, Block(BlockHeader([read]), click, np.zeros(1, np.int64)).encode()))
-    timeline.sessions.visits(np.unique(click.rows["session"]))
+    as_open(timeline.sessions.visits(np.unique(click.rows["session"])))
     visits = (finished := timeline.finish()).visits
     LatestVisits(0).add(finished, 1)
     partitions_of([b"session"], 1)

@@ -13,7 +13,7 @@ from willbuy.storage.history_reader import Past
 FILE = "report.html"
 
 
-def render(notes: TrainingRecord, trained: tuple[int, int], past: Past) -> bytes:
+def render(version: str, notes: TrainingRecord, trained: tuple[int, int], past: Past) -> bytes:
     held, sources = notes.held_out, Counter[str]()
     for part in past.parts:
         sources[part.source] += part.visits
@@ -23,6 +23,11 @@ def render(notes: TrainingRecord, trained: tuple[int, int], past: Past) -> bytes
         ("simple", "Simple rule", held.simple_rule),
     ]
     judged = [(style, name, quality) for style, name, quality in contenders if quality]
+    calibrations = [
+        ("own", "At click 1", held.live.get("1")),
+        ("current", "At all clicks", held.live.get("all")),
+    ]
+    lifts = [*calibrations, ("simple", "Simple rule, all clicks", held.live_simple_rule.get("all"))]
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader(__name__, "."),
         autoescape=True,
@@ -32,6 +37,7 @@ def render(notes: TrainingRecord, trained: tuple[int, int], past: Past) -> bytes
     )
     pages.filters |= {"shown": format, "period": format_period}
     page = pages.get_template(FILE).render(
+        version=version,
         notes=notes,
         held=held,
         own=held.candidate,
@@ -39,10 +45,10 @@ def render(notes: TrainingRecord, trained: tuple[int, int], past: Past) -> bytes
         timeout=format_duration(past.timeout),
         sources=sources,
         judged=judged,
-        lift=lift_plot({style: quality for style, _, quality in judged}),
-        calibration=calibration_plot(
-            {style: each for style, _, each in judged if style != "simple"}
-        ),
+        lift=lift_plot({style: quality for style, _, quality in lifts if quality}),
+        lift_legend=[(style, name) for style, name, quality in lifts if quality],
+        calibration=calibration_plot({style: each for style, _, each in calibrations if each}),
+        calibration_legend=[(style, name) for style, name, each in calibrations if each],
         has_table=isinstance(notes.rule, Thresholds),
     )
     return page.encode(errors="replace")  # A file's name need not be valid text.
