@@ -48,6 +48,10 @@ class Recovery:
         archived = cursor.saved_cursor(self.manifest, served.history)
         offset = archived.head.offset if archived else 0
         for name, saved in await self._checkpoints(served, max(start, offset)):
+            # A cursor that has rejoined a restored log differs from older state at its offset.
+            is_rejoined = archived and cursor.RESTORED in archived.head.watermark.topic_ids.values()
+            if is_rejoined and saved.head.offset == offset:
+                continue
             load = partial(_unless_damaged, partial(self._restored, served, saved))
             if state := await access.compute(load):
                 logger.info("Going on from %s, at block %d.", name, saved.head.offset)
