@@ -26,9 +26,9 @@ from willbuy.schemas.times import DAY, HOUR, MAX_TIME, MIN_TIME, MINUTE, SECOND,
 from willbuy.storage.history import History
 from willbuy.storage.registry import Registry
 from willbuy.stream.session_log.positions import Position
+from willbuy.stream.step_output import StepOutput, WorkerState
 from willbuy.stream.worker.served_model import ServedModel
 from willbuy.stream.worker.shards import OwnedShards
-from willbuy.stream.worker.state import StepOutput, WorkerState
 
 LATER = START + 20 * DAY
 COLUMNS = ["session", "user", "ts", "kind", "item", "page", "source", "price"]

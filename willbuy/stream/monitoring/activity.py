@@ -19,7 +19,7 @@ from willbuy.schemas.messages import Prediction
 from willbuy.schemas.times import MIN_TIME
 from willbuy.stream.monitoring.hourly import Hourly
 from willbuy.stream.monitoring.live_quality import Outcomes, Quality
-from willbuy.stream.worker.state import StepOutput
+from willbuy.stream.step_output import StepOutput
 
 _PRIOR_BUYERS, _PRIOR_CLICKS = 4, 1000  # a modest shop's rate, until this one has shown its own
 

@@ -15,12 +15,13 @@ from willbuy.schemas.errors import WillbuyError
 from willbuy.storage.version import Version
 from willbuy.stream.session_log.positions import Position
 from willbuy.stream.session_log.reader import Blocks, LogReader
+from willbuy.stream.step_output import StepOutput
 from willbuy.stream.worker.checkpoint_writer import CheckpointWriter
 from willbuy.stream.worker.intake import Intake
 from willbuy.stream.worker.outbox import Outbox
 from willbuy.stream.worker.served_model import ServedModel
 from willbuy.stream.worker.shards import OwnedShards
-from willbuy.stream.worker.state import StepOutput, WorkerState
+from willbuy.stream.worker.state import WorkerState
 from willbuy.stream.worker.state_access import StateAccess
 
 logger = logging.getLogger(__name__)

@@ -1,46 +1,31 @@
 """The state that every worker builds from the session log, and the messages it owes."""
 
-from dataclasses import dataclass, field
-
 import numpy as np
 
 from willbuy.engine.features.compute import Features, compute_features
 from willbuy.engine.journal import Change
 from willbuy.engine.kernel import Array
-from willbuy.engine.scorer import Scored, Scorer
-from willbuy.engine.sessions.events import Events
+from willbuy.engine.scorer import Scorer
 from willbuy.engine.sessions.open_sessions import Finished
 from willbuy.engine.sessions.prefixes import BRINGS_SCORE, LIVE_EVENTS, as_open
 from willbuy.engine.sessions.timeline import AppliedBlock, Timeline
 from willbuy.engine.sessions.visits import Visits
-from willbuy.schemas.messages import Prediction, Reject, Score
 from willbuy.schemas.times import MIN_TIME, SECOND
 from willbuy.storage.checkpoints import Checkpoint
 from willbuy.stream.session_log.cursor import checkpoint_of
 from willbuy.stream.session_log.manifest import StreamManifest
 from willbuy.stream.session_log.reader import Blocks
+from willbuy.stream.step_output import StepOutput
 from willbuy.stream.worker import rejects
 from willbuy.stream.worker.served_model import ServedModel
 from willbuy.stream.worker.shards import OwnedShards
 
-__all__ = ["LIVE_EVENTS", "StepOutput", "WorkerState"]
+__all__ = ["LIVE_EVENTS", "WorkerState"]
 
 _BLOCK_EVENTS = 50  # Applying a block costs about as much as this many more events in it.
 
 _MAX_STALE = SECOND
 """Live scores are made with counts that are less than this behind the watermark."""
-
-
-@dataclass(slots=True)
-class StepOutput:
-    """What some blocks gave for this worker's shards."""
-
-    events: list[Events] = field(default_factory=list)
-    scored: list[Scored] = field(default_factory=list)
-    predictions: list[Prediction] = field(default_factory=list)
-    scores: list[Score] = field(default_factory=list)
-    rejects: list[Reject] = field(default_factory=list)
-    loose_buys: list[Array] = field(default_factory=list)  # rows of buys that are in no visit
 
 
 class WorkerState:
