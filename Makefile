@@ -9,14 +9,15 @@ ARGS ?=
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint soak bench constraints
+.PHONY: demo test lint kernels soak bench constraints
 .PRECIOUS: .venv/with-%
 
 demo: .venv/installed
 	$(BIN)/willbuy demo $(ARGS)
 
 # Three processes even on two cores: many tests spend their time waiting for Kafka.
-test: lint
+test: .venv/with-$(EXTRAS)
+	$(MAKE) --jobs 2 lint kernels
 	$(BIN)/pytest --numprocesses 3 --dist worksteal $(ARGS)
 
 lint: .venv/with-$(EXTRAS)
@@ -25,7 +26,10 @@ lint: .venv/with-$(EXTRAS)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-soak: .venv/with-$(EXTRAS)
+kernels: .venv/with-$(EXTRAS)
+	$(BIN)/python -m tests.compile_kernels
+
+soak: kernels
 	$(BIN)/pytest --numprocesses 3 -m soak $(ARGS)
 
 bench: .venv/with-bench

@@ -9,27 +9,27 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from willbuy.engine.sessions.events import IS_CLICK, Events
+from willbuy.engine.sessions.events import Events
 from willbuy.engine.sessions.visits import cut
 from willbuy.ingest.advice import SettingsNeeded, guess_kinds, needs_tracker
-from willbuy.ingest.checks import Finding, Level, unknown_types
+from willbuy.ingest.checks import unknown_types
 from willbuy.ingest.decoding import Decoder
 from willbuy.ingest.files.reader import Log, Reading, read_unchecked
 from willbuy.ingest.mapping import LABELS, split_names
 from willbuy.ingest.registry import SchemasNeeded
 from willbuy.ingest.report import Report
 from willbuy.ingest.validation import HARMLESS
+from willbuy.offline.retraining.other_shop import compare_with_history
 from willbuy.schemas.events import KINDS
 from willbuy.schemas.input_settings import InputSettings
 from willbuy.schemas.settings import Settings
-from willbuy.schemas.times import MAX_TIME, MIN_TIME, format_instant
-from willbuy.storage.history import History
+from willbuy.schemas.times import format_instant
 from willbuy.stream.kafka.sample import PartitionSample, sample_inputs
 from willbuy.stream.replay.marks import MARK_KEY
 
 SAMPLE_RECORDS = 50_000
 _SHOWN_TYPES, _SHOWN_VISITS, _SHOWN_EVENTS = 30, 3, 12
-_MIN_ITEMS, _MAX_GUESSES = 20, 5
+_MAX_GUESSES = 5
 
 
 def check(settings: Settings, data: Sequence[Path], say: Callable[[str], None]) -> bool:
@@ -64,25 +64,6 @@ def check(settings: Settings, data: Sequence[Path], say: Callable[[str], None]) 
     }
     say("\n\n".join("\n  ".join([title, *lines]) for title, lines in sections.items() if lines))
     return not guessed and not any(each.stops(settings.checks) for each in findings)
-
-
-def compare_with_history(log: Log, settings: Settings) -> list[Finding]:
-    """Find out whether the events seem to be another shop's, by the history's newest items."""
-    past = History(settings).past()
-    known = np.empty(0, np.int64)
-    for window in reversed(past.windows(MIN_TIME, MAX_TIME)[-3:]):
-        rows = past.between(*window).own_events().rows
-        known = np.union1d(known, rows["item"][IS_CLICK[rows["kind"]]])
-    clicked = log.details.profile.clicked_items.to_numpy()
-    fewer, shared = min(len(known), len(clicked)), int(np.isin(clicked, known).sum())
-    if fewer < _MIN_ITEMS or shared >= 0.02 * fewer:
-        return []
-    text = (
-        f"This looks like another shop's data than the history's: only {shared:,} of its "
-        f"{len(clicked):,} items are known there. Give each shop a --home of its own. If it is the "
-        "same shop, check --item-field."
-    )
-    return [Finding(Level.WARNING, text)]
 
 
 def _read_samples(samples: list[PartitionSample], settings: Settings) -> Log:

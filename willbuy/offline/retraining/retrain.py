@@ -10,10 +10,10 @@ from willbuy.engine.models.model import Model
 from willbuy.engine.sessions.counted import Period
 from willbuy.engine.sessions.open_sessions import Sessions, finish_all
 from willbuy.ingest.files.reader import read_log
-from willbuy.offline.evaluation.check import compare_with_history
 from willbuy.offline.retraining import gate, report
 from willbuy.offline.retraining.holes import find_holes
 from willbuy.offline.retraining.late_buys import settled_until
+from willbuy.offline.retraining.other_shop import compare_with_history
 from willbuy.offline.retraining.round_checks import TooEarly, check_news, rolled_back_until
 from willbuy.offline.retraining.survey import Survey
 from willbuy.offline.training.building import build_dataset
