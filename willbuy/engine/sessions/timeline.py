@@ -26,7 +26,7 @@ _GAPS_KEPT = 20
 
 
 class Totals(msgspec.Struct):
-    """What became of the stream's events since it began. Each is one of the first three."""
+    """The stream's events since it began. Each is accepted, repeated or backfilled."""
 
     accepted: int = 0
     repeated: int = 0
@@ -74,8 +74,9 @@ class Timeline:
         if len(block.events):
             if self.sessions.must_finish(admitted, watermark.time):
                 yield self.finish()
-            yield AppliedBlock(block, admitted, backfill, places[self._add(admitted)])
-        self._follow(block)
+            too_many = places[self._add_to_sessions(admitted)]
+            yield AppliedBlock(block, admitted, backfill, too_many)
+        self._advance_watermark(block)
         self.offset, self.checksum = offset + 1, checksum_of(data)
 
     def finish(self, until: int = MAX_TIME) -> Finished:
@@ -99,7 +100,7 @@ class Timeline:
         self.totals.repeated += len(places) - int(np.count_nonzero(is_new))
         return places[is_new], events[is_backfill]
 
-    def _add(self, events: Events) -> Array:
+    def _add_to_sessions(self, events: Events) -> Array:
         rows, watermark, totals = events.rows, self.watermark, self.totals
         is_click, is_late = IS_CLICK[rows["kind"]], rows["known"] - rows["ts"] > watermark.timeout
         if is_late.any():
@@ -112,10 +113,10 @@ class Timeline:
         totals.late += int(np.count_nonzero(is_late))
         return too_many
 
-    def _follow(self, block: Block) -> None:
+    def _advance_watermark(self, block: Block) -> None:
         header, watermark = block.header, self.watermark
-        is_first = all(each.stop > watermark.sources[each.source].offset for each in header.ranges)
-        if header.gaps and is_first and all(c.after == watermark.changes for c in header.changes):
+        is_new = all(each.stop > watermark.sources[each.source].offset for each in header.ranges)
+        if header.gaps and is_new and all(c.after == watermark.changes for c in header.changes):
             self.totals.gaps = (*self.totals.gaps, *header.gaps)[-_GAPS_KEPT:]
         for entries in (header.ranges, header.idle, header.changes):
             if entries:

@@ -11,19 +11,16 @@ import numpy as np
 
 from willbuy.engine.kernel import Array
 from willbuy.engine.sessions.blocks import Block, BlockHeader
-from willbuy.engine.sessions.events import Rows
 from willbuy.engine.sessions.watermark import OffsetRange
 from willbuy.ingest.decoding import Decoded, Decoder
 from willbuy.schemas.events import BUY, MAX_AHEAD
 from willbuy.schemas.messages import Reject
 from willbuy.schemas.settings import Settings
-from willbuy.schemas.times import HOUR, MIN_TIME
 from willbuy.stream.kafka.clients import Record
 from willbuy.stream.kafka.faust_adapter import Fetched
 from willbuy.stream.replay.marks import MARK_KEY, ReplayWatermark
 from willbuy.stream.worker import rejects
-
-_OUTLIER = 12 * HOUR
+from willbuy.stream.worker.event_time import Evidence, correct_future, time_reached
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,15 +34,13 @@ class BlockBuilder:
     def __init__(self, settings: Settings) -> None:
         self.decoder = Decoder(settings)
         self._clicks_topic, self._timeout = settings.topic("clicks"), settings.timeout_ms
-        self._well_dated_at: int | None = None  # when a click last came that needed no correction
+        self._evidence = Evidence(self._timeout)
 
     def build(self, batch: list[Fetched], sources: list[int], now: int, *, is_first: bool) -> Built:
         """`batch` has the clicks topic's partitions first, and `now` is the records' arrival.
 
         `is_first` says that no click of the stream has shown its time yet.
         """
-        if self._well_dated_at is None:
-            self._well_dated_at = MIN_TIME if is_first else now
         ranges = [
             OffsetRange(at, each.start, each.stop) for at, each in zip(sources, batch, strict=True)
         ]
@@ -58,19 +53,21 @@ class BlockBuilder:
         values = [record.value for record in records]
         decoded = self.decoder.decode_both(values[: bounds[on_clicks]], values[bounds[on_clicks] :])
         rows, places = decoded.events.rows, decoded.records
-        _correct_future(rows, now)
-        sent = _column(records, "timestamp")[places]
-        is_evidence = self._is_evidence(rows, now)
-        edges = places.searchsorted(bounds).tolist()
-        for number, (read, start, stop) in enumerate(zip(ranges, edges, edges[1:], strict=False)):
+        correct_future(rows, now)
+        times, sent = rows["ts"], _column(records, "timestamp")[places]
+        is_evidence = self._evidence(rows, now, is_first=is_first)
+        is_click_evidence = is_evidence & (rows["kind"] != BUY)
+
+        def reached(own: slice, counted: Array) -> int:
+            return time_reached(times[own][counted[own]], sent[own][counted[own]], now)
+
+        edges = pairwise(places.searchsorted(bounds).tolist())
+        for number, (read, (start, stop)) in enumerate(zip(ranges, edges, strict=True)):
             if stop > start:
-                own, counts = rows[start:stop], is_evidence[start:stop]
                 read.events, read.sent = stop - start, min(int(sent[start:stop].max()), now)
-                read.reached = read.clicked = _reached(
-                    own, sent[start:stop], counts & (own["kind"] != BUY), now
-                )
+                read.reached = read.clicked = reached(slice(start, stop), is_click_evidence)
                 if number >= on_clicks:  # A buys topic's own time shows how far it has been read.
-                    read.reached = _reached(own, sent[start:stop], counts, now)
+                    read.reached = reached(slice(start, stop), is_evidence)
         offsets = _column(records, "offset")
         _note_passed_over(ranges, bounds, offsets, places)
         block = Block(BlockHeader(ranges), decoded.events, offsets[places])
@@ -79,13 +76,6 @@ class BlockBuilder:
             for at, *why in decoded.rejects
         ]
         return Built(block, refused, decoded)
-
-    def _is_evidence(self, rows: Rows, now: int) -> Array:
-        """A corrected event does not say how far a backlog has come, unless there are no others."""
-        is_well_dated: Array = rows["misdated"] == 0
-        if (is_well_dated & (rows["kind"] != BUY)).any():
-            self._well_dated_at = now
-        return is_well_dated | (now - (self._well_dated_at or now) > self._timeout)
 
     def _without_marks(self, records: list[Record], read: OffsetRange, now: int) -> list[Record]:
         """Note a replay's last mark. What only looks like a mark stays, to be rejected."""
@@ -131,27 +121,6 @@ def _note_passed_over(
     if has_no_event.any():
         for read, (start, stop) in zip(ranges, pairwise(bounds), strict=True):
             read.passed_over = offsets[start:stop][has_no_event[start:stop]].tolist()
-
-
-def _correct_future(rows: Rows, now: int) -> None:
-    if (is_future := rows["ts"] > now + MAX_AHEAD).any():
-        rows["misdated"][is_future] = rows["ts"][is_future]
-        rows["ts"][is_future] = rows["known"][is_future] = now
-
-
-def _reached(rows: Rows, sent: Array, counts: Array, now: int) -> int:
-    """Give the event time that a partition's records have come to.
-
-    In a backlog, one wrong date would make all that follows it late. So where there are others,
-    an event is passed over if it is dated after its own record, or far after its neighbours.
-    """
-    if not len(times := rows["ts"][counts]):
-        return MIN_TIME
-    if (is_plausible := times <= sent[counts] + MAX_AHEAD).any():
-        times = times[is_plausible]
-    if (newest := times.max()) > times[-1] + _OUTLIER:
-        newest = times[times <= max(times[-1], np.median(times)) + _OUTLIER].max()
-    return min(int(newest), now)
 
 
 def _column(records: list[Record], name: str) -> Array:

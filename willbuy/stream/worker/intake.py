@@ -1,4 +1,4 @@
-"""Stage one: decode the records of this worker's partitions, and append them to the session log."""
+"""Decode the records of this worker's partitions, and append them to the session log."""
 
 import asyncio
 import logging

@@ -1,4 +1,7 @@
-"""Stage two: apply the session log, and publish what is owed. This is the commit protocol."""
+"""Apply the session log, and publish this worker's messages.
+
+These are steps 2 to 5 of the commit protocol in docs/architecture.md.
+"""
 
 import asyncio
 import logging
@@ -104,7 +107,8 @@ class LogProcessor:
             owed = min(
                 (each.offset for each in self.shards.positions.values()), default=self.offset
             )
-            if owed < self.offset > self._recovered_at:
+            # Messages are missing from before here, and recovering would go further back.
+            if owed < self.offset and self._recovered_at < self.offset:
                 await self.recover(self.access.state.served.version)
             self.phase, self._ready_at = Phase.CATCHING_UP, (await self._reader.bounds()).end
             self._has_joined.set()
@@ -163,13 +167,13 @@ class LogProcessor:
             if not is_behind:
                 state.score_live(output)
 
-        # 1. Apply the blocks in memory.
+        # 2. Apply the blocks in memory.
         if blocks or self._finished_offset != self.offset or state.owes_scores:
             is_small = sum(len(data) for _, data in blocks) < _QUICK_BYTES
             is_quick = is_small and not is_behind and self._finished_offset is not None
             await self.access.compute(work, quick=is_quick)
             self._copy_progress()
-        # 2. Deliver the messages. After a crash, they are made again from the last checkpoint.
+        # 3. Deliver the messages. After a crash, they are made again from the last checkpoint.
         await asyncio.gather(
             self._outbox.publish("scores", output.scores),
             self._outbox.publish("predictions", output.predictions),
@@ -177,11 +181,11 @@ class LogProcessor:
         )
         self._outbox.activity.record(output, self.watermark)
         if finish:
-            # 3. Note how far they are delivered. The worker's next commit writes that to Kafka.
+            # 4. Note how far they are delivered. The worker's next commit writes that to Kafka.
             self._finished_offset, self._finished_at = self.offset, now
             self._finished_events, self.delivered = state.events_applied, self.watermark
             shards.reach(Position(self.offset, self.watermark.time))
-            # 4. Take a checkpoint. It is written once every shard has committed past it.
+            # 5. Take a checkpoint. It is written once every shard has committed past it.
             if self._checkpoints.wants(self.offset):
                 self._checkpoints.hold(await self.access.compute(state.checkpoint))
 
