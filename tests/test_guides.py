@@ -18,10 +18,14 @@ from willbuy.schemas.events import BUY
 from willbuy.schemas.times import DAY, HOUR, wall_clock
 
 
+def blocks(guide, language):
+    text = (Path(__file__).parents[1] / "docs" / guide).read_text()
+    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
+
+
 def follow(guide, willbuy, before):
     """Run each command. `before` maps a command's name to what the world does before it."""
-    text = (Path(__file__).parents[1] / "docs" / guide).read_text()
-    for block in re.findall(r"```sh\n(.*?)```", text, re.DOTALL):
+    for block in blocks(guide, "sh"):
         if not block.startswith("willbuy"):
             subprocess.run(["bash", "-ec", block], cwd=willbuy.folder, check=True)
             continue

@@ -14,6 +14,7 @@ from willbuy.cli.demo import demo
 from willbuy.cli.evaluate import evaluate
 from willbuy.cli.generate import generate
 from willbuy.cli.history import history
+from willbuy.cli.lift import lift
 from willbuy.cli.models import models
 from willbuy.cli.predict import predict
 from willbuy.cli.replay import replay
@@ -34,6 +35,7 @@ COMMANDS = (
     replay,
     tail,
     audience,
+    lift,
     check,
     retrain,
     compare,
