@@ -18,18 +18,32 @@ import polars as pl
 
 from willbuy.engine.features.compute import bounds_of
 from willbuy.engine.models.decision import best_baskets, likeliest_first, top
+from willbuy.ingest.files.reader import Log, read_log
 from willbuy.offline.retraining.retrain import add_logs, retrain
 from willbuy.offline.training.building import build_dataset
+from willbuy.offline.training.examples import Dataset
 from willbuy.offline.training.fitting import fit
-from willbuy.offline.training.quality import CLICK_NUMBERS, ScoredExamples
+from willbuy.offline.training.quality import CLICK_NUMBERS, ScoredExamples, simple_rule
 from willbuy.offline.training.recipes import RECIPES
 from willbuy.offline.training.run import Run
+from willbuy.offline.training.side_models import (
+    fit_returning,
+    leavers,
+    rule_of_returns,
+    scored_returns,
+)
 from willbuy.schemas.settings import Settings
 from willbuy.schemas.times import MAX_TIME, MIN_TIME
 from willbuy.storage.history import History
 from willbuy.storage.registry import Registry
 
-SHOPS = ("electronics", "merch-store", "electronics/events.csv")
+SHOPS = {
+    "electronics": {},
+    "merch-store": {},
+    "electronics/events.csv": {},
+    "ga4": {"tracker": "ga4"},
+}
+Windows = tuple[tuple[float, float], ...]
 VALIDATION = ((0.45, 0.55), (0.55, 0.65), (0.65, 0.75))  # shares of the visits, by last click
 TEST = ((0.75, 1.0),)
 
@@ -47,32 +61,39 @@ class Results:
     ours: list[ScoredExamples] = field(default_factory=list)
     paper: list[ScoredExamples] = field(default_factory=list)
     live: list[ScoredExamples] = field(default_factory=list)
-    finished_on_prefixes: list[ScoredExamples] = field(default_factory=list)
+    live_rule: list[ScoredExamples] = field(default_factory=list)
     lengths: np.ndarray = field(default_factory=lambda: np.empty(0))
 
 
-def measure(data: Path, windows: tuple[tuple[float, float], ...], seeds: int) -> Results:
+def dataset_of(log: Log) -> Dataset:
     with tempfile.TemporaryDirectory() as home, History(Settings(home=home)) as history:
-        add_logs(history, [data], MAX_TIME, lambda _: None, Run())
-        dataset = build_dataset(history.past(), MIN_TIME, MAX_TIME, Run())
+        add_logs(history, log, MAX_TIME, lambda _: None, Run())
+        return build_dataset(history.past(), MIN_TIME, MAX_TIME, Run())
+
+
+def measure(log: Log, dataset: Dataset, windows: Windows, seeds: int) -> Results:
     lasts, results = np.append(dataset.visits.labels["last"], MAX_TIME), Results()
     periods = [[int(lasts[int(share * len(dataset.visits))]) for share in each] for each in windows]
-    results.lengths = dataset.between(periods[0][0], periods[-1][1]).prefixes.labels["length"]
+    results.lengths = dataset.between(periods[0][0], periods[-1][1]).prefixes.at_clicks.labels[
+        "length"
+    ]
     for seed in range(seeds):
         parts = []
         for since, until in periods:
             with tempfile.TemporaryDirectory() as home:
-                outcome = retrain(Settings(home=home), [data], until=since, seed=seed)
+                outcome = retrain(Settings(home=home), log, until=since, seed=seed)
                 model = Registry(Settings(home=home)).load(outcome.version).model
             known, test = dataset.visits.between(until=since), dataset.between(since, until)
             split = len(known) * 3 // 4
             paper = fit(RECIPES["paper-gbm"], known[:split], known[split:], Run(seed))
             on_visits = [ScoredExamples.of(each, test.visits) for each in (model.finished, paper)]
+            earlier, prefixes = dataset.prefixes.between(until=since), test.prefixes.at_clicks
             on_prefixes = [
-                ScoredExamples.of(each, test.prefixes) for each in (model.live, model.finished)
+                ScoredExamples.of(model.live, prefixes),
+                simple_rule(earlier.at_clicks, prefixes),
             ]
             parts.append(on_visits + on_prefixes)
-        lists = results.ours, results.paper, results.live, results.finished_on_prefixes
+        lists = results.ours, results.paper, results.live, results.live_rule
         for answers, pieces in zip(lists, zip(*parts, strict=True), strict=True):
             columns = (
                 [getattr(each, name) for each in pieces] for name in ScoredExamples.__slots__
@@ -110,17 +131,43 @@ def figure(name: str, runs: list[ScoredExamples], rows: np.ndarray) -> float:
 
 
 def print_live(results: Results) -> None:
-    print("\nLive model / finished-visit model on the same prefixes:\n")
-    print("| After click | Prefixes | AUC | Calibration error | Log loss |\n|---|---|---|---|---|")
+    print("\n| Click | Buyers | AUC (simple rule) | Buyers in the top 10% | Predicted | Actual |")
+    print("|---|---|---|---|---|---|")
     groups = {str(number): results.lengths == number for number in CLICK_NUMBERS}
     for label, rows in (groups | {"all": results.lengths > 0}).items():
-        if results.live[0][rows].quality():
-            both = results.live, results.finished_on_prefixes
-            cells = (
-                " / ".join(f"{figure(name, runs, rows):.{digits}f}" for runs in both)
-                for name, digits in (("auc", 3), ("calibration_error", 3), ("log_loss", 4))
+        if quality := (own := results.live[0][rows]).quality():
+            aucs, tops = (
+                [figure(name, runs, rows) for runs in (results.live, results.live_rule)]
+                for name in ("auc", "buyers_in_top_tenth")
             )
-            print(f"| {label} | {rows.sum():,} | {' | '.join(cells)} |")
+            predicted = mean(
+                lambda each: np.average(each.probability, weights=each.weights), results.live, rows
+            )
+            noise = 1.96 * np.sqrt(own.buy_rate * (1 - own.buy_rate) / quality.visits)
+            actual = f"{own.buy_rate:.1%}" + ("" if label == "all" else f" ± {noise:.1%}")
+            print(
+                f"| {label} | {quality.buyers:,} | {aucs[0]:.3f} ({aucs[1]:.3f}) "
+                f"| {tops[0]:.0%} ({tops[1]:.0%}) | {predicted:.1%} | {actual} |"
+            )
+
+
+def print_returns(dataset: Dataset, window: tuple[float, float], seeds: int) -> None:
+    """Judge who buys within 7 days, on a share of the visits whose 7 days are over."""
+    left = leavers(dataset.visits)
+    start, stop = (int(share * len(left)) for share in window)
+    known, test = left[:start], left[start:stop]
+    stages = [fit_returning(known, Run(seed)) for seed in range(seeds)]
+    if all(stages):
+        earlier = dataset.visits.between(until=int(test.labels["last"][0]))
+        split = len(earlier) * 3 // 4
+        finished = fit(RECIPES["default"], earlier[:split], earlier[split:], Run())
+        own = np.mean([scored_returns(test, stage(test.features)).auc() for stage in stages])
+        rule = scored_returns(test, rule_of_returns(test))
+        plain = scored_returns(test, finished.visit(test.features)).auc()
+        print(
+            f"\nWithin 7 days ({len(test):,} visits, {rule.bought.sum()} led to a buy), AUC: "
+            f"return_probability {own:.3f}, the rule {rule.auc():.3f}, probability {plain:.3f}"
+        )
 
 
 def basket_jaccards(file: Path) -> tuple[np.ndarray, np.ndarray]:
@@ -165,9 +212,11 @@ def main() -> None:
     for shop in options.shop or SHOPS:
         print(f"\n## {shop}\n")
         windows = TEST if options.test_quarter else VALIDATION
-        results = measure(Path(folder, shop), windows, options.seeds)
+        log = read_log([Path(folder, shop)], Settings(**SHOPS[shop]))
+        results = measure(log, dataset := dataset_of(log), windows, options.seeds)
         print_finished(results, options.resamples)
         print_live(results)
+        print_returns(dataset, (windows[0][0], windows[-1][1]), options.seeds)
     if not options.shop:
         print("\n## Baskets\n")
         print_baskets(Path(folder, "yoochoose", "item-probabilities.csv"), options.resamples)

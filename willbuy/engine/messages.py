@@ -30,7 +30,7 @@ def predictions_of(
     return list(
         map(
             Prediction,
-            [f"{each}@{at}" for each, at in zip(sessions, spans["first"].tolist(), strict=True)],
+            ids_of(visits, sessions),
             sessions,
             _instants(spans["known"] + timeout),
             (spans["split"] - spans["start"]).tolist(),
@@ -48,6 +48,11 @@ def predictions_of(
             _where(spans["stop"] == spans["buys_start"], scores.return_probability, 7),
         )
     )
+
+
+def ids_of(visits: Visits, sessions: list[str]) -> list[str]:
+    firsts = visits.spans["first"].tolist()
+    return [f"{session}@{first}" for session, first in zip(sessions, firsts, strict=True)]
 
 
 def scores_of(

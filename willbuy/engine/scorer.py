@@ -38,17 +38,26 @@ class Scorer:
         wanted: Callable[[Array], Array],
     ) -> Iterator[Scored]:
         """Move on to `finished.time`, and score the visits whose spans are `wanted`."""
+        for visits, features, in_history in self.describe(
+            finished, sessions, wanted if model else None
+        ):
+            assert model
+            yield Scored(visits, model.score(features), in_history)
+
+    def describe(
+        self, finished: Finished, sessions: Sessions, wanted: Callable[[Array], Array] | None
+    ) -> Iterator[tuple[Visits, Features, Array]]:
+        """Move on, and give the `wanted` visits, their features, and which the history holds."""
         if finished.time <= self.time:
             return
         for merged in merge(self.past, self.time, finished, sessions):
-            chosen = wanted(merged.visits.spans)
-            if model is None or not chosen.any():
+            if not wanted or not (chosen := wanted(merged.visits.spans)).any():
                 self.counts.add(merged.counted)
                 continue
             visits = merged.visits[chosen]
             ends = visits.spans["known"] + sessions.timeout
             features = compute_features(self.counts, visits, ends, merged.counted)
-            yield Scored(visits, model.score(features), merged.in_history[chosen])
+            yield visits, features, merged.in_history[chosen]
         self.time = finished.time
         self.latest.add(finished, sessions.timeout)
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from willbuy.offline.evaluation.evaluate import evaluate
+from willbuy.offline.evaluation.evaluate import evaluate, evaluate_scores
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.settings import Settings
 from willbuy.schemas.times import DAY, HOUR, format_instant
@@ -25,10 +25,10 @@ def log(*events):
 
 @pytest.fixture
 def judge(tmp_path):
-    def judge(predictions, truth, name="predictions.jsonl", **options):
+    def judge(predictions, truth, name="predictions.jsonl", by=evaluate, **options):
         (tmp_path / name).write_text("\n".join(predictions))
         (tmp_path / "truth").write_text("\n".join(truth))
-        return evaluate(tmp_path / name, [tmp_path / "truth"], Settings(), **options)
+        return by(tmp_path / name, [tmp_path / "truth"], Settings(), **options)
 
     return judge
 
@@ -103,3 +103,19 @@ def test_what_cannot_be_judged_is_refused_with_the_cause(
 def test_the_challenges_answers_get_the_organisers_best_score(real_data, sessions, score):
     solution = real_data / "yoochoose/solution.dat"
     assert round(evaluate(solution, [solution], Settings(), sessions).score) == score
+
+
+def score(session, at, clicks, probability, bought=()):
+    message = {"session": session, "ts": format_instant(T + at), "clicks": clicks, "model": "v1"}
+    return json.dumps(message | {"probability": probability, "items": [], "bought": list(bought)})
+
+
+def test_scores_count_once_a_click_and_up_to_the_order_and_a_buy_may_name_a_user_alone(judge):
+    scores = [score("a", 0, 1, 0.6), score("a", 5, 1, 0.01), score("a", 9, 2, 0.01, "x")]
+    scores += [score("b", 0, 1, 0.3), score("a", DAY, 1, 0.7)]
+    truth = ["session,user,type,item,ts", f"a,u,click,x,{T}", f",u,buy,x,{T + 7}"]
+    figures = judge(scores, truth, by=evaluate_scores).by_click
+    assert figures.keys() == {"1", "all"}
+    assert (figures["all"].scores, figures["all"].buyers, figures["all"].auc) == (3, 1, 0.5)
+    with pytest.raises(WillbuyError, match="message 2 is not a score"):
+        judge([scores[0], prediction("a", [])], truth, by=evaluate_scores)

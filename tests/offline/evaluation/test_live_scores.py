@@ -8,7 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
+from sklearn.metrics import roc_auc_score
 
+import willbuy
 from tests.shops import START
 from willbuy.engine.features.compute import Features
 from willbuy.engine.sessions.blocks import Block, BlockHeader
@@ -17,7 +19,6 @@ from willbuy.engine.sessions.open_sessions import Sessions
 from willbuy.engine.sessions.timeline import Timeline
 from willbuy.engine.sessions.watermark import OffsetRange, PartitionProgress, Watermark
 from willbuy.offline.evaluation.predict import live_features, predict, predict_scores
-from willbuy.offline.retraining.retrain import retrain
 from willbuy.offline.training.building import build_dataset
 from willbuy.offline.training.run import Run
 from willbuy.schemas.events import BUY, CART, CHECKOUT, CLICK, IDENTIFY, KINDS, PAGE, UNCART
@@ -26,9 +27,10 @@ from willbuy.schemas.times import DAY, HOUR, MAX_TIME, MIN_TIME, MINUTE, SECOND,
 from willbuy.storage.history import History
 from willbuy.storage.registry import Registry
 from willbuy.stream.session_log.positions import Position
-from willbuy.stream.step_output import StepOutput, WorkerState
+from willbuy.stream.step_output import StepOutput
 from willbuy.stream.worker.served_model import ServedModel
 from willbuy.stream.worker.shards import OwnedShards
+from willbuy.stream.worker.state import WorkerState
 
 LATER = START + 20 * DAY
 COLUMNS = ["session", "user", "ts", "kind", "item", "page", "source", "price"]
@@ -57,12 +59,9 @@ def shop(seed, people, start, days):
 
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("shop")
-    names = pl.col("kind").replace_strict({kind.code: kind.name for kind in KINDS})
-    events = shop(0, 1500, START, 12).filter(pl.col("ts") < LATER)
-    events.with_columns(type=names).drop("kind").write_csv(folder / "events.csv")
-    chosen = Settings(home=str(folder / "home"), holdout="30%")
-    retrain(chosen, [folder / "events.csv"])
+    chosen = Settings(home=str(tmp_path_factory.mktemp("home")), holdout="30%")
+    events = as_exported(shop(0, 1500, START, 12).filter(pl.col("ts") < LATER))
+    assert willbuy.train(events, home=chosen.home).version == "v1"
     return chosen, Registry(chosen).load()
 
 
@@ -182,3 +181,43 @@ def test_a_model_of_format_1_gives_none_of_the_new_fields(trained):
     old = chosen, type(version)(version.name, version.folder, version.manifest, old)
     scores = scores_of(old, shop(3, 10, LATER, 1))
     assert {(each.value, each.percentile, each.holdout) for each in scores} == {(None, None, None)}
+
+
+def as_exported(frame):
+    names = pl.col("kind").replace_strict({kind.code: kind.name for kind in KINDS})
+    return frame.with_columns(type=names).drop("kind")
+
+
+def test_from_python_a_model_scores_open_visits_and_gives_features(trained):
+    frame = shop(5, 60, LATER, 0.1).filter(pl.col("ts") < LATER + 2 * HOUR)
+    model, events = willbuy.load(home=trained[0].home), as_exported(frame)
+    scores, still_open = model.scores(events), model.score_open(events)
+    assert scores["probability"].to_list() == [s.probability for s in scores_of(trained, frame)]
+    is_recent = pl.col("kind").is_in([CLICK, CART]) & (pl.col("ts") >= frame["ts"].max() - HOUR)
+    assert set(still_open["session"]) == set(frame.filter(is_recent)["session"])
+    latest = scores.unique("session", keep="last").join(still_open, "session", "semi")
+    assert still_open.drop("reasons").sort("session").equals(latest.sort("session"))
+    assert still_open["reasons"].list.len().min() > 0
+
+    assert model.features(events, live=True)["session", "ts"].equals(scores["session", "ts"])
+    features, visits = model.features(events), model.predict(events)
+    assert features["id"].equals(visits["id"])
+    assert (features["clicks"] + features["carts"] == visits["clicks"]).all()
+
+
+def test_evaluate_takes_scores_by_click_number_without_those_trained_on(trained):
+    model, events = willbuy.load(home=trained[0].home), as_exported(shop(6, 200, LATER, 1))
+    figures, live = model.evaluate(events), model.features(events, live=True)
+    firsts = live.select("id", probability=model.scores(events)["probability"]).unique(
+        "id", keep="first"
+    )
+    firsts = firsts.join(
+        model.predict(events).select("id", buys=pl.col("bought").list.len() > 0), "id"
+    )
+    at_first = figures["live"]["1"]
+    assert (at_first["scores"], at_first["buyers"]) == (len(firsts), firsts["buys"].sum())
+    assert at_first["auc"] == pytest.approx(roc_auc_score(firsts["buys"], firsts["probability"]))
+    assert figures["finished"]["sessions"] == len(firsts)
+
+    seen = as_exported(shop(0, 1500, START, 12).filter(pl.col("ts") < START + DAY))
+    assert model.evaluate(pl.concat([seen, events]))["live"]["1"]["scores"] == len(firsts)

@@ -50,6 +50,15 @@ def predict_scores(
         yield version.scores(prefixes, version.model.score_open(features))
 
 
+def finished_features(
+    settings: Settings, version: Version, chunks: Iterable[Events], since: int = MIN_TIME
+) -> Iterator[tuple[Visits, Features]]:
+    """Give the visits that `predict` scores, with their features."""
+    sessions = Sessions(settings.timeout_ms)
+    for scorer, finished in _steps(settings, version, chunks, sessions, since):
+        yield from (each[:2] for each in scorer.describe(finished, sessions, _all))
+
+
 def live_features(
     settings: Settings, version: Version, chunks: Iterable[Events], since: int = MIN_TIME
 ) -> Iterator[tuple[Visits, Features]]:
@@ -72,7 +81,10 @@ def _steps(
             scorer = scorer or version.scorer(version.past(settings), finished)
             yield scorer, finished
     if strays:
-        logger.info("%s pages, removals and checkout steps are in no visit.", f"{strays:,}")
+        logger.warning(
+            "%s pages, removals and checkout steps are in no visit, and were not used.",
+            f"{strays:,}",
+        )
 
 
 def predict_history(

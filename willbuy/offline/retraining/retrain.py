@@ -9,7 +9,7 @@ import msgspec
 from willbuy.engine.models.model import Model
 from willbuy.engine.sessions.counted import Period
 from willbuy.engine.sessions.open_sessions import Sessions, finish_all
-from willbuy.ingest.files.reader import read_log
+from willbuy.ingest.files.reader import Log, read_log
 from willbuy.offline.retraining import gate, report
 from willbuy.offline.retraining.holes import find_holes
 from willbuy.offline.retraining.late_buys import settled_until
@@ -62,7 +62,7 @@ class Published:
 
 def retrain(
     settings: Settings,
-    data: Sequence[Path] = (),
+    data: Sequence[Path] | Log = (),
     recipe: str = "default",
     until: int = MAX_TIME,
     *,
@@ -160,11 +160,14 @@ def retrain(
 
 
 def add_logs(
-    history: History, data: Sequence[Path], until: int, say: Callable[[str], None], run: Run
+    history: History, data: Sequence[Path] | Log, until: int, say: Callable[[str], None], run: Run
 ) -> int:
     """Stage the visits of log files in the history, and count those that are new to it."""
     run.progress("Reading", 0)
-    log, source = read_log(data, history.settings), ", ".join(map(str, data))
+    if isinstance(data, Log):
+        log, source = data, "a data frame"
+    else:
+        log, source = read_log(data, history.settings), ", ".join(map(str, data))
     say(log.report())
     for finding in compare_with_history(log, history.settings):
         say(f"Mind: {finding.text}")

@@ -16,7 +16,7 @@ from willbuy.offline.training.recipes import LIVE, Recipe
 from willbuy.offline.training.regression import MAX_ITEMS, MAX_ROWS, with_regression
 from willbuy.offline.training.run import Run
 from willbuy.offline.training.side_models import with_side_models
-from willbuy.offline.training.tuning import calibrated, tune_cascade
+from willbuy.offline.training.tuning import calibrated, levelled, tune_cascade
 
 VALIDATION = 0.25
 """The share of the buyers, the latest, on which training stops and tunes."""
@@ -72,6 +72,9 @@ def refit(recipe: Recipe, cascade: Cascade, examples: Examples, run: Run) -> Cas
     visit = _refit_stage(recipe, cascade.visit, Inputs(rows.varying(recipe.visit)), rows, run)
     if cascade.visit.shares:
         visit = _with_regression(recipe, visit, examples)
+    if recipe.of_prefixes:
+        # Calibration made up for a change in the buy rate, which the new trees have now seen.
+        visit = levelled(visit, examples[len(examples) // 2 :].by_visit())
     inputs = cascade.item.predictors[0].inputs
     item = _refit_stage(recipe, cascade.item, inputs, _item_rows(recipe, examples), run)
     return replace(cascade, visit=visit, item=item)

@@ -25,7 +25,7 @@ _MAX_SCORES = 20_000
 
 
 def with_side_models(model: Model, data: Dataset, run: Run) -> Model:
-    further_order, returning = _further_order(data, run), _returning(leavers(data.visits), run)
+    further_order, returning = _further_order(data, run), fit_returning(leavers(data.visits), run)
     return with_percentiles(replace(model, further_order=further_order, returning=returning), data)
 
 
@@ -50,7 +50,7 @@ def judge_returning(visits: Examples, run: Run) -> dict[str, Quality]:
     """Judge a model of returns, and a simple rule, on the last quarter of the leavers."""
     known = leavers(visits)
     earlier, later = known[: len(known) * 3 // 4], known[len(known) * 3 // 4 :]
-    if not (stage := _returning(earlier, run)):
+    if not (stage := fit_returning(earlier, run)):
         return {}
     scores = {"model": stage(later.features), "simple rule": rule_of_returns(later)}
     found = {name: scored_returns(later, each).quality() for name, each in scores.items()}
@@ -82,7 +82,7 @@ def _further_order(data: Dataset, run: Run) -> Stage:
     return _trees(SIDE_TREES, FURTHER_ORDER, rows, run)
 
 
-def _returning(visits: Examples, run: Run) -> Stage | None:
+def fit_returning(visits: Examples, run: Run) -> Stage | None:
     rows = Rows(visits.features, visits.labels["returned"] == RETURNED, visits.weights)
     if np.bincount(rows.labels, minlength=2).min() < MIN_POSITIVES:
         return None

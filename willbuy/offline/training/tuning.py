@@ -2,6 +2,7 @@
 
 import numpy as np
 from msgspec.structs import replace
+from scipy.optimize import brentq
 
 from willbuy.engine.kernel import Array
 from willbuy.engine.models.cascade import Cascade, Gate, Stage
@@ -51,6 +52,15 @@ def tune_cascade(cascade: Cascade, valid: Examples) -> Cascade:
 def calibrated(stage: Stage, rows: Rows) -> Stage:
     line = _best_line(stage.raw_logits(rows.features), rows, stage.slope, stage.intercept)
     return Stage(stage.predictors, *line, stage.shares)
+
+
+def levelled(stage: Stage, rows: Rows) -> Stage:
+    """Move a stage's intercept until it expects as many buyers as the rows have."""
+    if not rows.has_both_labels:
+        return stage
+    logits, buyers = stage.slope * stage.raw_logits(rows.features), rows.weights @ rows.labels
+    intercept = brentq(lambda each: rows.weights @ sigmoid(logits + each) - buyers, -60, 60)
+    return replace(stage, intercept=float(intercept))
 
 
 def _tune_gate(gate: Gate, valid: Examples) -> tuple[Gate, Examples]:
