@@ -4,6 +4,9 @@ from hypothesis import given
 from hypothesis import settings as hypothesis_settings
 
 from tests.shops import START, Event, events_of, logs, rows_of, slow_visits, visits_of
+from willbuy.engine.counts.tables import Counts
+from willbuy.engine.features.compute import compute_features
+from willbuy.engine.sessions.labels import bought
 from willbuy.engine.sessions.open_sessions import Sessions, finish_all
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.events import BUY
@@ -160,3 +163,17 @@ def test_a_command_says_that_it_waits_for_the_history(home, willbuy):
         assert len(History(home).index.parts) == 1
     assert drop.wait(60) == 0, drop.output
     assert not History(home).index.parts
+
+
+@pytest.mark.parametrize("click", [[], [Event("1", START + 2)]], ids=["alone", "with a click"])
+def test_a_backfilled_buy_labels_and_counts_for_the_visit_that_the_history_has(home, click):
+    visit, buy = [Event("1", START), Event("1", START + 5)], Event("1", START + 6, kind=BUY)
+    add(home, visit)
+    with History(home) as history:
+        assert history.backfill(events_of([*visit, *click, buy]), "backfill")
+        past = history.past()
+        assert len(past) == len(bought(past.visits(), [past.loose_buys()])) == 1
+        counts, visits = Counts(), past.between(START, MAX_TIME)
+        for _, counted in past.counted():
+            counts.add(counted)
+    assert compute_features(counts, visits, visits.spans["known"]).column("bought").tolist() == [1]

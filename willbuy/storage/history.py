@@ -14,9 +14,10 @@ from filelock import FileLock, Timeout
 from willbuy.engine.kernel import Array
 from willbuy.engine.sessions.duplicates import duplicates_in, held_by
 from willbuy.engine.sessions.events import NO_EVENTS, Events, Rows
+from willbuy.engine.sessions.labels import LATEST_BUY, owners
 from willbuy.engine.sessions.open_sessions import Finished
 from willbuy.engine.sessions.repeats import event_digests
-from willbuy.engine.sessions.visits import Visits, cut
+from willbuy.engine.sessions.visits import NO_VISITS, SPAN, Visits, cut
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.settings import Settings
 from willbuy.schemas.times import DAY, MAX_TIME, MIN_TIME, wall_clock
@@ -115,16 +116,26 @@ class History:
             return None
         rows["known"], digests = rows["ts"], event_digests(rows)
         is_held = np.isin(digests, event_digests(past.loose_buys().rows))
-        for held in past.pieces(rows["ts"].min() - past.timeout, rows["ts"].max() + 2 * DAY):
+        spans = [NO_VISITS.spans]
+        for held in past.pieces(rows["ts"].min() - LATEST_BUY, rows["ts"].max() + 2 * DAY):
             is_held |= np.isin(digests, event_digests(held.own_events().rows))
+            spans.append(held.spans)
         new = cut(events[~is_held], past.timeout)
         visits = new.visits[new.visits.spans["labelled"]].in_end_order()
         if not len(visits) and not len(new.loose_buys):
             return None
+        # Of a visit that the history has, its own copy counts, and gets these buys as late ones.
+        overlaps, nearby = held_by(past, visits), np.concatenate(spans, dtype=SPAN)
+        buys = Events.concat([new.loose_buys, visits[overlaps].buys()])
+        owner = owners(nearby, buys.rows)
+        known, ends = buys.rows["known"], nearby["known"][owner[owner >= 0]] + past.timeout
+        known[owner >= 0] = np.maximum(known[owner >= 0], ends)
         step = CHUNK_EVENTS // 4
-        lots = (Visits.concat([visits[at : at + step]]) for at in range(0, len(visits), step))
-        chunks = [self._write_chunk(each, int(held_by(past, each).sum())) for each in lots]
-        self.index.parts.append(self._part(source, chunks, new.loose_buys, "", 0))
+        chunks = [
+            self._write_chunk(visits[at : at + step], int(overlaps[at : at + step].sum()))
+            for at in range(0, len(visits), step)
+        ]
+        self.index.parts.append(self._part(source, chunks, buys, "", 0))
         return self.index.parts[-1]
 
     def archive(
@@ -278,8 +289,8 @@ def _regrouped(batches: Iterable[Visits]) -> Iterator[Visits]:
 
 def _buys_not_in(buys: Events, known: Events) -> Events:
     def keys(rows: Rows) -> Array:
-        owners = np.where(rows["session"], rows["session"], rows["user"])
-        digests: Array = owners * 31 + rows["item"] + rows["ts"]
+        buyers = np.where(rows["session"], rows["session"], rows["user"])
+        digests: Array = buyers * 31 + rows["item"] + rows["ts"]
         return digests
 
     return buys[~np.isin(keys(buys.rows), keys(known.rows))].pack()

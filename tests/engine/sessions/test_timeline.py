@@ -167,9 +167,11 @@ def test_corrected_events_keep_their_order_and_are_recognised_when_they_come_aga
     assert (run.totals.corrected, run.totals.repeated) == (3, 1)
 
 
-def test_a_gap_in_the_log_is_an_error():
-    with pytest.raises(WillbuyError, match="lost records"):
-        Run([block(0, 5, [Event("1", START)])])
+def test_a_block_that_leaves_a_gap_is_skipped_until_its_records_are_read_in_order():
+    first, second = Event("1", START), Event("1", START + 1)
+    stray = [block(0, 1, [second]), block(7, 0, [second])]
+    assert not Run(stray).visits
+    assert Run([*stray, block(0, 0, [first, second])]).visits[0].clicks == [first, second]
 
 
 def test_a_log_of_a_newer_format_is_refused():

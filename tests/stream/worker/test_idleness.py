@@ -50,6 +50,15 @@ def test_a_silent_replay_is_given_up_only_for_other_records():
     assert ticks(59) == START and ticks(4) >= START + DAY
 
 
+def test_a_silent_replay_is_given_up_though_no_partition_is_ever_quiet():
+    held, idleness = watermark(1), Idleness(MINUTE)
+    clicks(held, 0, START, mark=START, replaying=True)
+    for second in range(70):
+        clicks(held, 0, START + DAY + second * SECOND, ends_unmarked=True)
+        held.apply(idleness.tick(held.copy(), second * SECOND, {}))
+    assert held.time > START + DAY
+
+
 def test_the_clock_follows_a_step_only_once_it_has_lasted_ten_minutes():
     passed, step = 0, 0
     clock = SteadyClock(lambda: START + passed + step, lambda: passed)

@@ -19,7 +19,6 @@ from willbuy.engine.sessions.open_sessions import Finished, Sessions
 from willbuy.engine.sessions.repeats import RecentEvents
 from willbuy.engine.sessions.visits import MAX_DELAY
 from willbuy.engine.sessions.watermark import Watermark
-from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.times import MAX_TIME, MIN_TIME
 
 _GAPS_KEPT = 20
@@ -60,9 +59,11 @@ class Timeline:
         """Apply a block. Use each result before asking for the next."""
         block, watermark = Block.decode(data), self.watermark
         header, admitted = block.header, NO_EVENTS
+        if not watermark.follows_on([*header.ranges, *header.idle]):  # Its records are read again.
+            watermark.skipped_blocks += 1
+            self.offset, self.checksum = offset + 1, checksum_of(data)
+            return
         read_until = [watermark.sources[each.source].offset for each in header.ranges]
-        if any(each.start > at for each, at in zip(header.ranges, read_until, strict=True)):
-            raise WillbuyError("The session log has lost records. Start afresh: `willbuy reset`.")
         if len(block.events):
             sizes = [each.events for each in header.ranges]
             places, backfill = self._admit(

@@ -5,6 +5,7 @@ It follows from the blocks of the session log and from nothing else, so all work
 
 import copy
 from bisect import bisect_left
+from collections.abc import Iterable
 
 import msgspec
 
@@ -33,7 +34,7 @@ class Idle(msgspec.Struct, array_like=True, gc=False):
     source: int
     offset: int
     until: int  # the watermark that it may follow
-    ends_replay: bool = False  # It holds other records after a replay that has gone silent.
+    ends_replay: bool = False  # Instead: other records follow a replay that has gone silent.
 
 
 class TopicChange(msgspec.Struct, array_like=True):
@@ -68,6 +69,7 @@ class Watermark(msgspec.Struct):
     passed_over: int = 0  # how many records were rejected or ignored
     marks: int = 0  # how many ranges have held a replay's mark
     changes: int = 0
+    skipped_blocks: int = 0  # those that did not follow on from the blocks before them
     topic_ids: dict[str, str] = {}
 
     def copy(self) -> "Watermark":
@@ -81,6 +83,14 @@ class Watermark(msgspec.Struct):
     def can_move(self, source: PartitionProgress) -> bool:
         """Tell whether being idle could still move a partition's time."""
         return not source.replaying and self.reached > MIN_TIME and source.time < self.idle_limit
+
+    def follows_on(self, entries: Iterable[OffsetRange | Idle]) -> bool:
+        """Tell whether entries leave no gap. One does if it was sent again to a restored log."""
+        return all(
+            entry.source < len(self.sources)
+            and (isinstance(entry, Idle) or entry.start <= self.sources[entry.source].offset)
+            for entry in entries
+        )
 
     def apply(self, entries: list[OffsetRange] | list[Idle] | list[TopicChange]) -> None:
         """Take what an intake has noted. What was taken before changes nothing."""
@@ -111,11 +121,11 @@ class Watermark(msgspec.Struct):
             source.time = max(source.time, read.reached)
 
     def _idle(self, source: PartitionProgress, idle: Idle) -> None:
-        if idle.offset != source.offset:  # It comes from a worker that has lost the partition.
-            return
         if idle.ends_replay:
             for each in self.sources:
                 each.replaying = False
+        if idle.offset != source.offset:  # It comes from a worker that has lost the partition.
+            return
         # An idle partition follows the others one tick behind. That is the grace for a producer
         # that reaches one partition before another.
         if not source.replaying and self.reached > MIN_TIME:

@@ -50,6 +50,10 @@ MAX_REQUEST_BYTES = 950_000
 _gives_up = ContextVar("gives_up", default=True)
 
 
+class Unavailable(WillbuyError):
+    """A client could not connect, or failed."""
+
+
 class Record(Protocol):
     offset: int
     timestamp: int | None
@@ -113,7 +117,7 @@ async def reach(settings: Settings) -> None:
             return
         except (OSError, KafkaError) as error:
             cause = error
-    raise WillbuyError(_why_not(settings, cause))
+    raise Unavailable(_why_not(settings, cause))
 
 
 def _why_not(settings: Settings, error: Exception) -> str:
@@ -168,6 +172,9 @@ async def retrying(call: Callable[[], Awaitable[_Result]]) -> _Result:
         except (KafkaError, TimeoutError) as error:
             if not is_retriable(error) or (_gives_up.get() and loop.time() > deadline):
                 raise
+        except Unavailable:
+            if _gives_up.get():
+                raise
         await asyncio.sleep(0.1)
 
 
@@ -187,7 +194,7 @@ async def _running(
             await start()
         yield
     except KafkaError as error:
-        raise WillbuyError(
+        raise Unavailable(
             f"Kafka at {settings.brokers} failed: {error}. Check that it is up, that its "
             "advertised addresses can be reached, and this user's rights."
         ) from error

@@ -12,8 +12,8 @@ from willbuy.engine.kernel import Array
 from willbuy.schemas.errors import WillbuyError
 from willbuy.schemas.settings import Settings
 from willbuy.schemas.times import HOUR, wall_clock
-from willbuy.stream.kafka.clients import MAX_REQUEST_BYTES, is_retriable, producer
-from willbuy.stream.kafka.sending import batches_of, send_all
+from willbuy.stream.kafka.clients import MAX_REQUEST_BYTES, Unavailable, is_retriable, producer
+from willbuy.stream.kafka.sending import batches_of, partitions_of, send_all
 
 logger = logging.getLogger(__name__)
 
@@ -53,20 +53,27 @@ class Publisher:
         return min(self._limits.get(topic, MAX_REQUEST_BYTES), MAX_REQUEST_BYTES) - _FRAMING_BYTES
 
     async def send(
-        self, topic: str, keys: Sequence[bytes], values: Sequence[bytes], partitions: Array
+        self,
+        topic: str,
+        keys: Sequence[bytes],
+        values: Sequence[bytes],
+        partitions: Array | None = None,
     ) -> int:
         """Wait until the records are acknowledged. Give the offset at which the last batch begins.
 
-        After a failure all of them are sent again, so some may arrive twice.
+        Without `partitions` they go by their keys. After a failure all of them are sent again,
+        so some may arrive twice.
         """
         while True:
             async with self._lock:
                 client = self._producer
+            assert client
             now = self._clock() - self.clock_ahead
             try:
-                return await send_all(
-                    client, batches_of(client, topic, keys, values, partitions, now)
-                )
+                chosen = partitions
+                if chosen is None:
+                    chosen = partitions_of(keys, len(await client.partitions_for(topic)))
+                return await send_all(client, batches_of(client, topic, keys, values, chosen, now))
             except errors.KafkaError as error:
                 async with self._lock:
                     if client is self._producer:
@@ -96,7 +103,7 @@ class Publisher:
         while True:
             try:
                 return await self._connect()
-            except WillbuyError:  # Kafka is away. The worker's status says so meanwhile.
+            except Unavailable:  # Kafka is away. The worker's status says so meanwhile.
                 await asyncio.sleep(0.5)
 
     async def _connect(self) -> None:

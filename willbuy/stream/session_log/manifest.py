@@ -73,7 +73,6 @@ class StreamManifest(home.Document):
 @dataclass(frozen=True, slots=True)
 class Stream:
     manifest: StreamManifest
-    partitions: dict[str, int]  # by topic
     size_limits: dict[str, int]  # the `max.message.bytes` of the topics that workers write
 
 
@@ -96,7 +95,7 @@ async def ensure_stream(settings: Settings) -> Stream:
         while not (manifest := await read_manifest(settings)):
             await _begin(settings, client, counts)
     manifest.check(settings)
-    return Stream(manifest, counts, limits)
+    return Stream(manifest, limits)
 
 
 async def read_manifest(settings: Settings) -> StreamManifest | None:

@@ -22,6 +22,7 @@ from willbuy.stream.kafka.publisher import Publisher
 from willbuy.stream.kafka.topic_state import partition_offsets
 from willbuy.stream.kafka.topics import partition_counts
 from willbuy.stream.session_log.manifest import GROUP, POSITIONS_TOPIC, StreamManifest
+from willbuy.stream.session_log.reader import LogReader
 
 
 class Position(msgspec.Struct, frozen=True, order=True):
@@ -29,6 +30,7 @@ class Position(msgspec.Struct, frozen=True, order=True):
 
     offset: int = 0
     time: int = MIN_TIME
+    checksum: int = 0  # of the block before `offset`, or 0 if that is not known
 
 
 class _Stored(home.Document):
@@ -51,6 +53,7 @@ class Positions:
         self._admin, self._reader = client, reader
         self._partition = TopicPartition(settings.topic(POSITIONS_TOPIC), 0)
         self._known, self._lock = [Position()] * manifest.shards, asyncio.Lock()
+        self._lost: set[Position] = set()
 
     async def read(self) -> list[Position]:
         """Give every shard's position, with all that was written before this call."""
@@ -61,6 +64,18 @@ class Positions:
         if self._manifest.format == 1 and Position() in self._known:
             await self._read_format_1()
         return list(self._known)
+
+    async def read_checked(self, log: LogReader) -> list[Position]:
+        """Give the same, but for positions that were sent again to a Kafka that was restored."""
+        assert self._reader
+        while True:
+            positions = await self.read()
+            lost = {p for p in set(positions) if await log.has_lost(p.offset, p.checksum or None)}
+            if not lost - self._lost:
+                return positions
+            self._lost |= lost
+            self._known = [Position() if each in lost else each for each in self._known]
+            await self._reader.seek_to_beginning(self._partition)
 
     async def read_so_far(self, wait_ms: int = 0) -> list[Position]:
         """Give the positions that have reached this process. They may be a moment old."""
@@ -81,7 +96,8 @@ class Positions:
 
     def note(self, positions: Mapping[int, Position]) -> None:
         for shard, position in positions.items():
-            self._known[shard] = max(self._known[shard], position)
+            if position not in self._lost:
+                self._known[shard] = max(self._known[shard], position)
 
     async def _read_format_1(self) -> None:
         """Release 0.1 kept each position in the metadata of the shard's group offset."""

@@ -28,9 +28,11 @@ class Idleness:
             source, self._earlier[number] = watermark.sources[number], (end, self._time)
             # Under steady traffic it is seldom read to the end, but may be to that of a tick ago.
             end, time = (end, self._time) if offset >= end else earlier.get(number, (end, 0))
-            ends_replay = source.ends_unmarked and self._silent_for >= self._replay_silence
-            if offset >= end and (ends_replay or watermark.can_move(source)):
-                found.append(Idle(number, offset, time, ends_replay))
+            if offset >= end and watermark.can_move(source):
+                found.append(Idle(number, offset, time))
+        if self._silent_for >= self._replay_silence:  # Its partitions need not be quiet for this.
+            unmarked = (at for at, source in enumerate(watermark.sources) if source.ends_unmarked)
+            found += [Idle(at, -1, MIN_TIME, ends_replay=True) for at in unmarked]
         return found
 
     def _advance(self, watermark: Watermark, now: int) -> None:

@@ -74,6 +74,8 @@ class Intake:
 
     def follow(self, offset: int, watermark: Watermark) -> None:
         """Learn how far the log processor has come."""
+        if watermark.skipped_blocks != self.watermark.skipped_blocks:
+            self._readings = {}  # They may be ahead of the log. `check_topics` begins them anew.
         if watermark.changes != self.watermark.changes:
             readings = self._readings.items()
             self._readings = {p: r for p, r in readings if _is_open(watermark, p, r.source)}

@@ -9,7 +9,6 @@ import numpy as np
 from willbuy.schemas.messages import Prediction, Reject, Score
 from willbuy.schemas.settings import Settings
 from willbuy.stream.kafka.publisher import Publisher
-from willbuy.stream.kafka.sending import partitions_of
 from willbuy.stream.monitoring.activity import Activity
 from willbuy.stream.session_log.manifest import LOG_TOPIC
 from willbuy.stream.worker.rejects import shortened
@@ -21,7 +20,6 @@ _FIRST_PARTITION = np.zeros(1, int)
 class Outbox:
     settings: Settings
     publisher: Publisher
-    partitions: dict[str, int]
     activity: Activity
 
     @property
@@ -44,7 +42,5 @@ class Outbox:
 
     async def _send(self, name: str, keys: list[bytes], messages: Sequence[object]) -> None:
         if messages:
-            topic, values = self.settings.topic(name), list(map(msgspec.json.encode, messages))
-            await self.publisher.send(
-                topic, keys, values, partitions_of(keys, self.partitions[topic])
-            )
+            values = list(map(msgspec.json.encode, messages))
+            await self.publisher.send(self.settings.topic(name), keys, values)

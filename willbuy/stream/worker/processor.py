@@ -103,6 +103,7 @@ class LogProcessor:
     async def take_over(self, positions: Callable[[], Awaitable[Mapping[int, Position]]]) -> None:
         """Own these shards, going back if their last owner left messages undelivered."""
         async with self._lock:
+            await self._finish_step()
             self.shards = self.shards.succeeded_by(await positions())
             owed = min(
                 (each.offset for each in self.shards.positions.values()), default=self.offset
@@ -117,8 +118,7 @@ class LogProcessor:
     async def stand_down(self) -> None:
         """Deliver all that was applied, and apply no more."""
         async with self._lock:
-            if self.phase is not Phase.JOINING:
-                await self._step([], finish=True)
+            await self._finish_step()
             self.phase = Phase.JOINING
             self._has_joined.clear()
 
@@ -132,6 +132,7 @@ class LogProcessor:
         async with self._lock:
             if not await self.access.compute(lambda: self.access.state.swap(served)):
                 logger.info("The new version counts other visits: rebuilding the counts.")
+                await self._finish_step()
                 await self.recover(served.version)
 
     async def recover(self, version: Version | None) -> None:
@@ -140,6 +141,11 @@ class LogProcessor:
         self._recovered_at, self._finished_offset = self.access.state.timeline.offset, None
         self._reader.seek(self._recovered_at)
         self._copy_progress()
+
+    async def _finish_step(self) -> None:
+        """Bring the shards' positions up to all that was published, so that none of it repeats."""
+        if self.phase is not Phase.JOINING:
+            await self._step([], finish=True)
 
     async def _step(self, blocks: Blocks, *, finish: bool = False) -> None:
         # After a step that failed, the state is past messages that were never delivered.
@@ -184,7 +190,7 @@ class LogProcessor:
             # 4. Note how far they are delivered. The worker's next commit writes that to Kafka.
             self._finished_offset, self._finished_at = self.offset, now
             self._finished_events, self.delivered = state.events_applied, self.watermark
-            shards.reach(Position(self.offset, self.watermark.time))
+            shards.reach(Position(self.offset, self.watermark.time, self.checksum or 0))
             # 5. Take a checkpoint. It is written once every shard has committed past it.
             if self._checkpoints.wants(self.offset):
                 self._checkpoints.hold(await self.access.compute(state.checkpoint))

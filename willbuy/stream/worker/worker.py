@@ -119,7 +119,7 @@ class Worker:
         await self.processor.take_over(lambda: self._positions_of(shards))
 
     async def _positions_of(self, shards: list[int]) -> dict[int, Position]:
-        positions = await self.positions.read()
+        positions = await self.positions.read_checked(self.reader)
         return {shard: positions[shard] for shard in shards}
 
     async def _check_topics(self) -> bool:
@@ -153,7 +153,7 @@ async def open_worker(
         positions = await enter(open_positions(settings, manifest, client))
         retry_for_ever()
 
-        store, outbox = Store(settings), Outbox(settings, publisher, stream.partitions, Activity())
+        store, outbox = Store(settings), Outbox(settings, publisher, Activity())
         checkpoints = CheckpointWriter(store, snapshot_path(settings, manifest.id))
         intake = Intake(settings, manifest.first_watermark(), outbox, clock)
         recovery = Recovery(settings, manifest, store, reader, positions)
