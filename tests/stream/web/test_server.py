@@ -13,6 +13,7 @@ from tests.commands import until
 from tests.stream.outcomes import published
 from tests.stream.topics import write
 from tests.stream.web.shop import Site, clicks, send
+from willbuy.stream.web.visitors import MAX_SCORED
 
 CLICK = {"item": "1"}
 
@@ -154,6 +155,20 @@ def test_the_description_holds_every_schema_that_it_names_and_fits_the_answers(s
         site.get(path) for path in description["paths"].keys() - {"/score", "/sessions/{id}"}
     )
     assert "Traceback" not in site.worker.output
+
+
+def test_a_sample_stands_for_a_crowd(shared, site):
+    def visitors():
+        return site.get("/dashboard/visitors")
+
+    before, crowd = visitors(), 2 * MAX_SCORED
+    send(shared.settings, "clicks", [clicks(f"crowd-{n}", 1)[0] for n in range(crowd)])
+    until(lambda: site.get("/overview")["open_sessions"] >= crowd)
+    after = until(lambda: (seen := visitors())["open_visits"] >= crowd and seen)
+    each = site.get("/sessions/crowd-0")["probability"]
+    assert after["is_sample"] and not before["is_sample"]
+    assert after["active"] - before["active"] == pytest.approx(crowd, rel=0.01)
+    assert after["expected_orders"] == pytest.approx(crowd * each, rel=0.05)
 
 
 def test_a_taken_port_or_an_open_address_without_a_token_stops_before_kafka(willbuy):

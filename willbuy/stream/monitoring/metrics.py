@@ -1,6 +1,6 @@
 """One worker's figures for Prometheus, which adds the workers up."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import get_args
 
@@ -55,10 +55,7 @@ class Metrics:
             ("stream_events", "All events of the whole stream.", "fate", fates),
             ("stream_mistimed_events", "Those accepted with a wrong time.", "how", mistimed),
         ):
-            family = CounterMetricFamily(f"willbuy_{name}", meaning, labels=[label])
-            for key, count in counts.items():
-                family.add_metric([key], count)
-            yield family
+            yield _labelled(CounterMetricFamily, name, meaning, label, counts)
 
     def _gauges(self) -> Iterator[Metric]:
         summary, latest, now = self.summary, self.overview.round, self.overview.at
@@ -99,10 +96,20 @@ class Metrics:
             ("model_info", "The version that serves.", "version", model),
             ("last_retrain_outcome", "1 for the last round's outcome.", "outcome", outcomes),
         ):
-            family = GaugeMetricFamily(f"willbuy_{name}", meaning, labels=[label])
-            for key, each in values.items():
-                family.add_metric([key], each)
-            yield family
+            yield _labelled(GaugeMetricFamily, name, meaning, label, values)
+
+
+def _labelled(
+    kind: type[CounterMetricFamily | GaugeMetricFamily],
+    name: str,
+    meaning: str,
+    label: str,
+    values: Mapping[str, int],
+) -> Metric:
+    family = kind(f"willbuy_{name}", meaning, labels=[label])
+    for key, value in values.items():
+        family.add_metric([key], value)
+    return family
 
 
 def _age(instant: int | None, now: float) -> float | None:

@@ -36,7 +36,7 @@ class Visitors(msgspec.Struct, kw_only=True):
     active: int = 0
     expected_orders: float | None = None  # of the active; None with no model
     expected_revenue: float | None = None  # None where no price is known
-    likeliest: list[Explained] = []  # of the open visits that have not bought
+    likeliest: list[Explained] = []  # of the open visits that have not bought; the active first
 
 
 class Event(msgspec.Struct):
@@ -122,7 +122,7 @@ class _Tally:
     def __init__(self, active_since: int) -> None:
         self._active_since = active_since
         self.active, self.orders, self.revenue, self.has_prices = 0, 0.0, 0.0, False
-        self._best: list[tuple[float, int]] = []  # a probability, and its session's key
+        self._best: list[tuple[bool, float, int]] = []  # whether active, a probability, a session
 
     def add(self, sessions: Array, state: WorkerState) -> None:
         visits, version = state.open_visits(np.sort(sessions)), state.served.version
@@ -138,10 +138,11 @@ class _Tally:
                 self.orders += score.probability
                 self.revenue += score.probability * (score.value or 0)
             if not score.bought:
-                self._best.append((score.probability, key))
+                self._best.append((counts, score.probability, key))
         self._best = heapq.nlargest(_LISTED, self._best)
 
     def likeliest(self, state: WorkerState) -> list[Explained]:
-        visits = state.open_visits(np.array(sorted(key for _, key in self._best), np.int64))
-        scores = explain(state, visits) if len(visits) else []
-        return sorted((each for each in scores if not each.bought), key=lambda e: -e.probability)
+        places = {key: place for place, (*_, key) in enumerate(self._best)}
+        visits = state.open_visits(np.array(sorted(places), np.int64))
+        visits = visits[np.argsort([places[key] for key in visits.spans["session"].tolist()])]
+        return [each for each in explain(state, visits) if not each.bought] if len(visits) else []
