@@ -159,8 +159,9 @@ def check_the_visitors(settings, site, page):
     scores = [each["score"] for each in visits]
     shows(page, "#active b", str(len(sessions)))
     shows(page, "#orders b", f"{sum(each['probability'] for each in scores):.1f}")
-    revenue = sum(each["probability"] * each.get("value", 0) for each in scores)
-    assert (site.get("/dashboard/visitors")["expected_revenue"] or 0) == pytest.approx(revenue)
+    revenue = sum(each["probability"] * each["value"] for each in scores)
+    assert site.get("/dashboard/visitors")["expected_revenue"] == pytest.approx(revenue)
+    shows(page, "#revenue b", f"{revenue:,.0f}")
     fits(page, 1024)
     fits(page, 360)
 
