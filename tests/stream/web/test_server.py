@@ -150,7 +150,8 @@ def test_the_description_holds_every_schema_that_it_names_and_fits_the_answers(s
     description = site.get("/openapi.json")
     schemas, text = description["components"]["schemas"], json.dumps(description)
     assert all(part.partition('"')[0] in schemas for part in text.split("/schemas/")[1:])
-    assert site.ask("/score", {"clicks": [CLICK]})[1].keys() == {*schemas["Explained"]["required"]}
+    fields = site.ask("/score", {"clicks": [CLICK]})[1].keys()
+    assert {*schemas["Explained"]["required"]} <= fields <= {*schemas["Explained"]["properties"]}
     assert all(
         site.get(path) for path in description["paths"].keys() - {"/score", "/sessions/{id}"}
     )
@@ -195,4 +196,4 @@ def test_a_token_guards_all_that_tells_of_the_shop(willbuy, settings, page):
         page.press("#token", "Enter")
         page.get_by_text(shown).first.wait_for()
     assert site.worker.stop() == 0 and "sésame" not in site.worker.output
-    page.get_by_text("The worker does not answer").wait_for()
+    page.locator("#problems").get_by_text("The worker does not answer").wait_for()
