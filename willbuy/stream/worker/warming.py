@@ -12,11 +12,16 @@ from willbuy.engine.sessions.open_sessions import Sessions
 from willbuy.engine.sessions.prefixes import as_open
 from willbuy.engine.sessions.timeline import Timeline
 from willbuy.engine.sessions.watermark import OffsetRange, PartitionProgress, Watermark
+from willbuy.ingest.decoding import Decoder
+from willbuy.schemas.settings import Settings
 from willbuy.storage.version import Version
 from willbuy.stream.kafka.sending import partitions_of
 
 
 def warm_up(version: Version | None) -> None:
+    Decoder(Settings()).decode(
+        [b'{"session":"1","ts":"2024-01-01T00:00:00Z","item":"a"}'], "clicks"
+    )
     timeline = Timeline(0, Watermark(1, [PartitionProgress("", 0, 0)]), Sessions(timeout=1))
     click = Events.of(b"session\0item\0user\0page\0", 1, ("session", "item", "user", "page"))
     read = OffsetRange(0, 0, 1, events=1, reached=2)
