@@ -64,6 +64,7 @@ def tour(theirs: Settings, data: list[Path], port: int, folder: Path, *, goes_on
         own = {"home": home, "brokers": broker.address, "timeout": reading.timeout}
         settings = Settings(**own, carts=reading.carts)  # type: ignore[arg-type]
         flags = [f"--{name}={value}" for name, value in own.items()]
+        flags.append("--patience=20m")  # The replay waits for the retrain, and is not interrupted.
         flags.append("--carts" if reading.carts else "--no-carts")
 
         def start(*arguments: str) -> _Command:

@@ -26,7 +26,7 @@ def predictions_of(
     holdout: Holdout = NO_HOLDOUT,
 ) -> list[Prediction]:
     spans, sessions = visits.spans, visits.sessions()
-    users, marks = _visitors(visits, holdout)
+    users, held_out = _visitors(visits, holdout)
     return list(
         map(
             Prediction,
@@ -43,7 +43,7 @@ def predictions_of(
             users,
             _carted(visits),
             (spans["delay"] > timeout).tolist(),
-            marks,
+            held_out,
             _values(visits, scores),
             _where(spans["stop"] == spans["buys_start"], scores.return_probability, 7),
         )
@@ -59,7 +59,7 @@ def scores_of(
     visits: Visits, scores: Scores, model: str, holdout: Holdout = NO_HOLDOUT
 ) -> list[Score]:
     spans = visits.spans
-    users, marks = _visitors(visits, holdout)
+    users, held_out = _visitors(visits, holdout)
     return list(
         map(
             Score,
@@ -72,7 +72,7 @@ def scores_of(
             repeat(model),
             users,
             _carted(visits),
-            marks,
+            held_out,
             _values(visits, scores),
             _where(np.ones(len(visits), bool), scores.percentile, 1),
         )

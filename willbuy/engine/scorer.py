@@ -24,7 +24,7 @@ class Scored:
 
 
 class Scorer:
-    """The counts of all known visits that ended before `time`."""
+    """Scores visits in the order of their ends, and counts all that ended before `time`."""
 
     def __init__(self, past: Past, counts: Counts, time: int) -> None:
         self.past, self.counts, self.time = past, counts, time
@@ -66,7 +66,7 @@ class Scorer:
     ) -> Iterator[tuple[Visits, Features]]:
         """Move on to `finished.time`, and describe every open visit at each of its scores.
 
-        These are the scores from `since` on that a worker makes if it settles before each event.
+        These are the scores from `since` on of a worker that ends all due visits before each event.
         """
         if finished.time <= self.time:
             return

@@ -62,7 +62,7 @@ def test_the_manual_lists_every_feature_with_its_meaning():
 def test_every_feature_of_a_visit_is_told_in_words_or_under_one_that_is():
     for feature in columns.VISIT_FEATURES:
         told = columns.FEATURES[feature.like or feature.name]
-        assert told.reason and not told.like, feature.name
+        assert told.reason and not told.like, f"{feature.name} needs a reason, or a `like` with one"
 
 
 @settings(max_examples=12)

@@ -34,7 +34,8 @@ def names(features: tuple[Feature, ...]) -> tuple[str, ...]:
 
 def manual() -> str:
     """Give the tables of docs/features.md."""
-    lines = ["# Features", "", "Written by `python -m willbuy.engine.features.columns`."]
+    command = "python -m willbuy.engine.features.columns > docs/features.md"
+    lines = ["# Features", "", f"Do not edit: `{command}` writes this page."]
     for group in GROUPS:
         lines += ["", f"## {group.title}", "", "| Name | Of | Meaning |", "|---|---|---|"]
         for side, features in (("visit", group.visit), ("item", group.item)):

@@ -26,7 +26,8 @@ class Feature(NamedTuple):
     name: str
     meaning: str
     unit: Unit = "number"
-    reason: str = ""  # {} is the value and {s} a plural's ending; "meaning: value" if empty
+    # A visit's feature needs a `reason` or a `like`. {} is the value, and {s} a plural's ending.
+    reason: str = ""
     reason_if_none: str = ""  # for a value of 0, or NEVER in the unit "ago"
     like: str = ""  # a plainer feature, under whose reason this one's effect is told
 

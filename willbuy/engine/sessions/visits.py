@@ -38,7 +38,10 @@ SPAN = np.dtype(
 )
 
 Spans: TypeAlias = Array
-"""An array of SPAN."""
+"""An array of SPAN. A visit's rows lie as [clicks and carts][buys][context].
+
+A prefix shortens each of the three parts, so each has bounds of its own.
+"""
 
 _BOUNDS = ("start", "split", "buys_start", "stop", "context_start", "context_stop")
 _CLICKS, _BUYS, _CONTEXT = range(3)

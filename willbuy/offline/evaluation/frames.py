@@ -1,7 +1,6 @@
 """Train, score and evaluate from Python, on data frames."""
 
 import importlib
-import io
 import os
 import tempfile
 import warnings
@@ -179,10 +178,11 @@ def _read(events: Any, settings: Settings) -> Log:
 
 
 def _frame_of(batches: Iterable[Sequence[msgspec.Struct]], columns: pl.Schema) -> pl.DataFrame:
-    encode, frames = msgspec.json.Encoder().encode_lines, [columns.to_frame()]
-    for messages in filter(None, batches):
-        frames.append(pl.read_ndjson(io.BytesIO(encode(messages)), schema=columns))
-    return pl.concat(frames)
+    times = [name for name, kind in columns.items() if kind == _TIME]
+    as_text = pl.Schema({**columns, **dict.fromkeys(times, pl.String())})
+    frames = (pl.DataFrame(msgspec.to_builtins(each), as_text) for each in filter(None, batches))
+    parsed = pl.col(times).str.to_datetime(time_unit="ms", time_zone="UTC")
+    return pl.concat([as_text.to_frame(), *frames]).with_columns(parsed)
 
 
 def _like(events: Any, frame: pl.DataFrame) -> Any:

@@ -50,7 +50,7 @@ class WorkerState:
             self.events_applied += _BLOCK_EVENTS
             for result in self.timeline.apply(offset, data):
                 if isinstance(result, Finished):
-                    self._score(result, shards, output)
+                    self._predict(result, shards, output)
                 else:
                     self.events_applied += len(result.block.events)
                     self._note(result, offset, shards, output)
@@ -60,7 +60,7 @@ class WorkerState:
 
     def finish(self, shards: OwnedShards, output: StepOutput) -> None:
         """End the visits whose time has come."""
-        self._score(self.timeline.finish(), shards, output)
+        self._predict(self.timeline.finish(), shards, output)
 
     def score_live(self, output: StepOutput) -> None:
         """Score the sessions that had an event since the last call, and are still open."""
@@ -100,7 +100,7 @@ class WorkerState:
         counts = scorer.counts.changes() if scorer else Change(True, [])
         return Checkpoint(head, (*checkpoint.changes, counts))
 
-    def _score(self, finished: Finished, shards: OwnedShards, output: StepOutput) -> None:
+    def _predict(self, finished: Finished, shards: OwnedShards, output: StepOutput) -> None:
         if finished.time == MIN_TIME:
             return
         self.scorer = self.scorer or self.served.scorer(finished)
