@@ -39,6 +39,7 @@ def test_compose_accepts_the_file():
     assert yaml.safe_load(shown)["services"].keys() == services().keys()
 
 
+@pytest.mark.soak
 def test_the_services_turn_a_generated_shop_into_the_predictions_of_predict(tmp_path):
     defined, data = services(), tmp_path / "data"
     kafka = defined.pop("kafka")

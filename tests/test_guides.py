@@ -9,6 +9,7 @@ from pathlib import Path
 
 import msgspec
 import polars as pl
+import pytest
 
 from tests.stream.outcomes import await_messages
 from tests.stream.topics import write
@@ -39,6 +40,7 @@ def follow(guide, willbuy, before):
                 willbuy(name, *arguments)
 
 
+@pytest.mark.soak
 def test_yoochoose_from_download_to_submission(willbuy, settings, tmp_path):
     (folder := tmp_path / "yoochoose").mkdir()
     generate(tmp_path / "train", 5000)

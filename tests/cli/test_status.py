@@ -1,10 +1,13 @@
 import re
 
+import pytest
+
 from tests.commands import until
 from tests.stream.web.shop import Site
 from willbuy.demo.generate import generate
 
 
+@pytest.mark.soak
 def test_status_tells_a_broken_replay_from_a_finished_one_without_buys(willbuy, settings, tmp_path):
     assert "none has run on this stream" in willbuy("status", code=1).stderr
     generate(tmp_path / "shop", 3000)

@@ -3,6 +3,7 @@ import re
 import socket
 
 import psutil
+import pytest
 
 from tests.commands import until
 from tests.stream.topics import read, send
@@ -19,6 +20,7 @@ def is_gone(process):
         return True
 
 
+@pytest.mark.soak
 def test_the_command_listens_on_loopback_alone_and_kafka_never_outlives_it(willbuy):
     killed = willbuy.start("broker", "--port", 0)
     killed.wait_for("Kafka is ready")
@@ -39,6 +41,7 @@ def test_the_command_listens_on_loopback_alone_and_kafka_never_outlives_it(willb
     until(lambda: all(map(is_gone, family)), 5)
 
 
+@pytest.mark.soak
 def test_a_send_outlasts_a_restart_and_the_data_is_kept(tmp_path):
     async def run(broker, settings):
         await ensure_topics(settings, {"clicks": Topic(1)})

@@ -3,7 +3,7 @@ import pytest
 from willbuy.demo.generate import generate
 
 
-@pytest.mark.parametrize("split", ["time", "random"])
+@pytest.mark.parametrize("split", ["time", pytest.param("random", marks=pytest.mark.soak)])
 def test_compare_prints_a_row_for_each_recipe_and_stores_nothing(willbuy, tmp_path, split):
     generate(tmp_path / "shop", 5000, seed=1)
     recipes = ("--recipe", "paper-gbm", "--recipe", "default")

@@ -1,9 +1,12 @@
+import pytest
+
 from willbuy.demo.generate import START
 from willbuy.schemas.times import DAY, HOUR, format_instant
 from willbuy.storage.history import History
 from willbuy.storage.registry import Registry
 
 
+@pytest.mark.soak
 def test_a_stream_under_way_waits_for_late_buys_and_a_finished_replay_does_not(
     willbuy, settings, shop
 ):

@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import psutil
+import pytest
 
 from tests.commands import until
 from willbuy.offline.retraining.retrain import retrain
@@ -43,6 +44,7 @@ def running_round(retrainer):
     return until(find)[0]
 
 
+@pytest.mark.soak
 def test_rounds_go_on_after_a_crash_and_a_failure_and_stop_cleanly(willbuy, served, shop, tmp_path):
     log, registry = tmp_path / "export", Registry(served)
     retrainer = willbuy.start("retrain", log, "--every", "1s")
@@ -78,6 +80,7 @@ def test_an_unreachable_broker_fails_the_round_and_not_the_retrainer(willbuy, se
     assert Registry(served).load().name == "v1"
 
 
+@pytest.mark.soak
 def test_a_retrain_killed_while_it_publishes_leaves_the_old_model_and_is_made_up_for(served, shop):
     registry = Registry(served)
     for file, versions in (("version.json", ["v1"]), ("current.json", ["v1", "v2"])):
@@ -89,6 +92,7 @@ def test_a_retrain_killed_while_it_publishes_leaves_the_old_model_and_is_made_up
     assert len(History(served).past()) == 6000
 
 
+@pytest.mark.soak
 def test_two_retrains_at_once_say_that_they_wait_and_count_nothing_twice(willbuy, empty, shop):
     with retrain_lock(empty, print):
         retrains = [willbuy.start("retrain", shop) for _ in range(2)]

@@ -97,6 +97,7 @@ def test_a_week_without_its_buys_is_out_of_training_and_of_the_buy_rates(
     assert served == pytest.approx(wanted, rel=0.05)
 
 
+@pytest.mark.soak
 def test_a_candidate_meets_the_stored_scores_of_a_model_that_has_learned_its_visits(
     empty, tmp_path
 ):

@@ -112,7 +112,11 @@ def test_a_client_closes_though_the_broker_does_not_answer_the_goodbye(settings,
     assert {each.fileno() for each in run(leave_during_a_fetch())} == {-1}
 
 
-@pytest.mark.parametrize("way", [("SSL",), ("SASL_SSL", "SCRAM-SHA-512")], ids="-".join)
+@pytest.mark.parametrize(
+    "way",
+    [pytest.param(("SSL",), marks=pytest.mark.soak), ("SASL_SSL", "SCRAM-SHA-512")],
+    ids="-".join,
+)
 def test_every_command_gets_in_and_shows_no_secret(settings, willbuy, way_in, tmp_path, way):
     secure = way_in(*way)
     (tmp_path / "clicks.dat").write_text("7,2014-04-07T10:51:09.277Z,42,0\n")

@@ -94,6 +94,7 @@ def test_each_fault_of_the_input_is_named_alike_everywhere(willbuy, settings):
     until(lambda: site.problems() == {"topic_missing", "many_rejects"})
 
 
+@pytest.mark.soak
 def test_orders_may_come_in_exports_but_not_stop(willbuy, settings, trained):
     site = Site(willbuy).ready()
     feed, frame = Feed(settings, site), events_in(trained.data, settings)

@@ -149,7 +149,9 @@ def test_a_replay_cut_off_at_any_commit_resumes_exactly(settings, shop, monkeypa
     assert shop.is_exactly_in(settings)
 
 
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize(
+    "how", [signal.SIGINT, pytest.param(signal.SIGKILL, marks=pytest.mark.soak)]
+)
 def test_a_stopped_command_resumes(settings, shop, willbuy, how):
     slow = willbuy.start("replay", shop.folder, "--speed", 600)
     until(lambda: any(each.key != MARK_KEY for each in read(settings, "clicks")[0]))

@@ -36,11 +36,13 @@ def test_predictions_and_counts_stay_exact_through_faults(survive):
     assert {each["model"] for each in survive(faults, partitions=12)} == {"v1", "v2"}
 
 
+@pytest.mark.soak
 def test_workers_that_stop_join_and_leave_cleanly_repeat_nothing(survive):
     messages = survive(["restart", "join", "join", "leave", "leave"])
     assert len(messages) == len({each["id"] for each in messages})
 
 
+@pytest.mark.soak
 def test_the_suite_goes_red_when_checkpoints_lack_their_offsets(survive):
     with pytest.raises(AssertionError, match="differ from predict's"):
         survive(["kill_after_a_checkpoint"], env=sabotage("no-offsets"))

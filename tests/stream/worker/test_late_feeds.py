@@ -57,6 +57,7 @@ def test_clicks_that_were_held_up_while_buys_flowed_make_whole_visits(willbuy, s
     assert not published(settings, "rejects")
 
 
+@pytest.mark.soak
 def test_wrong_clocks_at_clients_and_a_jump_of_the_machine_s_drop_nothing(willbuy, brisk):
     def visit(name, skew=0):
         for item in "ab":
@@ -121,7 +122,8 @@ def test_one_wrong_date_in_a_backlog_makes_nothing_late(willbuy, settings, train
     assert not any(each.get("late") for each in await_messages(settings, 29_998))
 
 
-@pytest.mark.parametrize("resets", [False, pytest.param(True, marks=pytest.mark.soak)])
+@pytest.mark.parametrize("resets", [False, True])
+@pytest.mark.soak
 def test_live_traffic_after_an_interrupted_replay_gets_its_predictions(
     willbuy, settings, trained, resets
 ):

@@ -59,6 +59,7 @@ def test_topics_that_are_made_anew_and_outgrow_the_old_offsets_are_read_whole(
     lots.assert_each_is_predicted_once()
 
 
+@pytest.mark.soak
 def test_workers_go_on_when_partitions_come_and_go_or_records_expire(willbuy, settings, trained):
     lots = Lots(shop := Shop(settings))
     workers = [start_worker(willbuy) for _ in range(2)]
@@ -84,6 +85,7 @@ def test_workers_go_on_when_partitions_come_and_go_or_records_expire(willbuy, se
     assert_equal_to_history(settings, messages)
 
 
+@pytest.mark.soak
 def test_reset_keeps_every_visit_though_the_group_s_offsets_have_expired(
     willbuy, settings, trained
 ):
@@ -139,6 +141,7 @@ def test_internal_topics_get_the_settings_they_need_and_blocks_fit_their_limit(
     assert "needs --discard" in willbuy("reset", code=1).stderr
 
 
+@pytest.mark.soak
 def test_workers_archive_the_session_log_themselves(willbuy, settings, trained):
     lots, before = Lots(Shop(settings)), len(History(settings).past())
     worker = start_worker(willbuy, env=sabotage("snapshots"))

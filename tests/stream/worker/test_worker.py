@@ -38,6 +38,7 @@ def test_a_real_shop_s_stream_equals_its_batch(willbuy, settings, real_data):
     assert not any(each["in_sample"] for each in messages)
 
 
+@pytest.mark.soak
 def test_yoochoose_s_clicks_give_one_unlabelled_prediction_a_visit(
     willbuy, settings, trained, real_data
 ):
@@ -87,6 +88,7 @@ def test_a_shop_starts_from_nothing_retrains_from_its_stream_and_goes_on(
 
 
 @pytest.mark.parametrize(("days_late", "rebuilds"), [(0, False), (1, True)])
+@pytest.mark.soak
 def test_a_swap_rebuilds_the_counts_only_for_visits_that_the_worker_has_not_counted(
     willbuy, settings, trained, days_late, rebuilds
 ):
@@ -128,6 +130,7 @@ def test_a_complaint_about_the_pointer_ends_when_it_is_mended(willbuy, settings,
     until(lambda: complains() == [False])
 
 
+@pytest.mark.soak
 def test_a_new_worker_starts_from_the_snapshot(willbuy, settings, trained, tmp_path):
     worker = start_worker(willbuy, env=sabotage("snapshots"))
     arguments = ["replay", trained.data, "--from", trained.since]
@@ -142,6 +145,7 @@ def test_a_new_worker_starts_from_the_snapshot(willbuy, settings, trained, tmp_p
     assert re.search(r"from the snapshot, at block [1-9]", worker.output), worker.output
 
 
+@pytest.mark.soak
 def test_predictions_that_fail_during_a_stop_are_not_noted_as_delivered(willbuy, settings, trained):
     willbuy("replay", trained.data, "--from", trained.since)
     failed = willbuy("worker", "--port", 0, code=1, env=sabotage("publish-in-stop"))
@@ -150,6 +154,7 @@ def test_predictions_that_fail_during_a_stop_are_not_noted_as_delivered(willbuy,
     assert_equal_to_batch(settings, trained.data, trained.split)
 
 
+@pytest.mark.soak
 def test_a_worker_that_reads_nothing_gives_up_though_another_keeps_the_log_moving(willbuy, trained):
     start_worker(willbuy)
     replay = willbuy.start("replay", trained.data, "--from", trained.since, "--speed", 2000)
